@@ -1,0 +1,143 @@
+"""What the trainer asks of a device."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tallyboost.formulas.bundles import (
+    Batch,
+    Bins,
+    Level,
+    Nodes,
+    Page,
+    Round,
+    Rows,
+    Rules,
+    Trees,
+    Walk,
+    Work,
+)
+from tallyboost.formulas.primitives import Array
+
+Formula = Callable[..., Any]
+Shape = int | tuple[int, ...]
+
+
+def divide_up(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+class Growth(NamedTuple):
+    """The state of a round that every pass shares."""
+
+    bins: Bins
+    pool: Array  # int64 [slot, 2 * cell]
+    trees: Trees
+    nodes: Nodes
+    rules: Rules
+    round: Round
+
+
+class Backend(ABC):
+    """Memory and loops on one device, for one thread's use. Steps take effect in order."""
+
+    device: str
+    """"cpu" or "cuda:N"."""
+
+    def __init__(self) -> None:
+        self._recording: list[Any] | None = None
+        self._scratch: dict[str, Array] = {}
+
+    # Memory
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array: ...
+
+    @abstractmethod
+    def clear(self, array: Array) -> None: ...
+
+    @abstractmethod
+    def write(self, array: Array, source: Array) -> None:
+        """Copies in a contiguous array of the same size and type, from this device or the host."""
+
+    @abstractmethod
+    def adopt(self, array: Array) -> Array:
+        """A contiguous array from any device on this one, copied only if it must be."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> NDArray[Any]:
+        """Waits for earlier steps. The result may share memory with `array`."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def pool_bytes(self) -> tuple[int, int]:
+        """How large a histogram pool is best for many trees at once, and how large it may be."""
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
+        array = self.empty(shape, dtype)
+        self.clear(array)
+        return array
+
+    def scratch(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """Working memory that the next caller with this name will overwrite."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if name not in self._scratch or self._scratch[name].size < size:
+            self._scratch[name] = self.empty(divide_up(size, 8) * 8, np.uint8)
+        return self._scratch[name][:size].view(dtype).reshape(shape)
+
+    def stage(self, array: Array) -> Array:
+        """Like `adopt`, for a flat array that is needed only until the next call."""
+        return self.adopt(array)
+
+    # Steps
+
+    def record(self, steps: Callable[[], None]) -> Callable[[], None]:
+        """Notes the kernels that `steps` would launch, and returns a cheap way to run them."""
+        self._recording = launches = []
+        try:
+            steps()
+        finally:
+            self._recording = None
+        return self._replayer(launches)
+
+    @abstractmethod
+    def _replayer(self, launches: list[Any]) -> Callable[[], None]: ...
+
+    @abstractmethod
+    def each(self, formula: Formula, n_outer: int, n_rows: int, *arguments: Any) -> None:
+        """Calls `formula(outer, row, *arguments)` over a grid, neighbouring rows together."""
+
+    @abstractmethod
+    def each_team(self, formula: Formula, n_items: int, *arguments: Any) -> None:
+        """Calls `formula(item, *arguments)` in every thread of one team for each item."""
+
+    @abstractmethod
+    def add_terms(self, term: Formula, rows: Rows, options: Array, limbs: Array) -> None:
+        """Adds `term(target, row, rows, options)` over the rows to `limbs[target]`, exactly."""
+
+    @abstractmethod
+    def differentiate(self, loss: Formula, rows: Rows, work: Work, round_: Round) -> None:
+        """Writes `work.gradient`, zero outside the row sample, and adds to `round_.exponents`."""
+
+    @abstractmethod
+    def accumulate(
+        self, page: Page, work: Work, level: Level, growth: Growth, *, roots: bool, first: bool
+    ) -> None:
+        """Moves a page's rows down the new splits and adds them to the built nodes' slots.
+
+        With `roots` no row moves. The `first` page of a pass replaces what the slots held.
+        """
+
+    @abstractmethod
+    def search(self, level: Level, growth: Growth) -> None:
+        """Subtracts for derived nodes, and fills in `level.best` and its candidate."""
+
+    @abstractmethod
+    def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
+        """Adds the trees, in order, to `margin[target, batch.start + row]`."""

@@ -1,0 +1,176 @@
+"""The CPU backend: sizes the tasks of each step and hands them to a team of threads."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tallyboost.backends.base import Backend, Formula, Growth, Shape, divide_up
+from tallyboost.backends.cpu import histogram, listing, loops, search
+from tallyboost.backends.cpu.loader import Call, bind
+from tallyboost.backends.cpu.team import Team, borrow_team, count_threads
+from tallyboost.backends.kernels import Kernel
+from tallyboost.formulas.bundles import MAX_JOBS, Batch, Level, Page, Round, Rows, Walk, Work
+from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS
+from tallyboost.formulas.primitives import Array
+
+MIN_TILE, MAX_TILE = 1024, 32768  # rows
+TASKS_PER_THREAD = 4
+MIN_PIECE = 4096  # rows of one plane; fewer cost less than merging a spare histogram does
+MIN_RUN = 2048  # cells that one search task is worth
+QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
+
+
+class CpuBackend(Backend):
+    device = "cpu"
+
+    def __init__(self, n_threads: int = 0) -> None:
+        super().__init__()
+        self.n_threads = count_threads(n_threads)
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """Starts on a cache line, so that no row of a plane and no cell straddles two."""
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        raw = np.empty(size + 64, np.uint8)
+        start = -raw.ctypes.data % 64
+        return raw[start : start + size].view(dtype).reshape(shape)
+
+    def clear(self, array: Array) -> None:
+        array.fill(0)
+
+    def write(self, array: Array, source: Array) -> None:
+        if array.nbytes < 1 << 20:
+            array[...] = source.reshape(array.shape)
+        else:
+            target, source = array.reshape(-1).view(np.uint8), source.reshape(-1).view(np.uint8)
+            self.launch(loops.copy_bytes, divide_up(target.size, 1 << 18), 1 << 18, target, source)
+
+    def adopt(self, array: Array) -> Array:
+        return array if isinstance(array, np.ndarray) else array.get()
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return array
+
+    def synchronize(self) -> None:
+        """Every step has finished by the time its call returns."""
+
+    def pool_bytes(self) -> tuple[int, int]:
+        return 16 << 20, 512 << 20
+
+    def launch(self, kernel: Kernel, n_tasks: int, *arguments: Any) -> None:
+        """Calls `kernel(task, worker, *arguments)` for each task."""
+        if n_tasks == 0:
+            return
+        call = bind(kernel, *arguments)
+        if self._recording is not None:
+            self._recording.append((call, n_tasks))
+        elif n_tasks == 1:
+            call()
+        else:
+            with borrow_team(self.n_threads) as team:
+                team.run(np.array([(call.code, call.words, n_tasks)]))
+
+    def _replayer(self, launches: list[tuple[Call, int]]) -> Callable[[], None]:
+        tape = np.array([(call.code, call.words, n_tasks) for call, n_tasks in launches])
+        n_threads, stride = self.n_threads, 1
+
+        def replay() -> None:
+            nonlocal stride
+            started = time.monotonic()
+            with borrow_team(n_threads) as team:
+                for first in range(0, len(launches), stride):
+                    team.run(tape[first : first + stride])
+            stride = Team.TAPE_STEPS if time.monotonic() - started < QUICK else 1
+
+        return replay
+
+    def _tiles(self, n_outer: int, n_rows: int) -> tuple[int, int]:
+        """The number of tasks for a grid, and the rows in each."""
+        wanted = divide_up(TASKS_PER_THREAD * self.n_threads, max(n_outer, 1))
+        tile = min(max(divide_up(n_rows, 64 * wanted) * 64, MIN_TILE), MAX_TILE)
+        return n_outer * divide_up(n_rows, tile), tile
+
+    def _private(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """Scratch for each worker, with the last axis rounded up to keep cache lines apart."""
+        return self.scratch(
+            name, (self.n_threads, *shape[:-1], divide_up(shape[-1], 32) * 32), dtype
+        )
+
+    def each(self, formula: Formula, n_outer: int, n_rows: int, *arguments: Any) -> None:
+        n_tasks, tile = self._tiles(n_outer, n_rows)
+        self.launch(loops.each(formula), n_tasks, n_outer, n_rows, tile, arguments)
+
+    def each_team(self, formula: Formula, n_items: int, *arguments: Any) -> None:
+        self.launch(loops.each_team(formula), n_items, arguments)
+
+    def add_terms(self, term: Formula, rows: Rows, options: Array, limbs: Array) -> None:
+        n_tasks, tile = self._tiles(len(limbs), rows.label.shape[1])
+        terms = self._private("terms", (tile,), np.float32)
+        partial = self._private("limbs", (LIMBS,), np.int64)
+        self.launch(loops.add_terms(term), n_tasks, tile, rows, options, limbs, terms, partial)
+
+    def differentiate(self, loss: Formula, rows: Rows, work: Work, round_: Round) -> None:
+        n_tasks, tile = self._tiles(*rows.margin.shape)
+        counters = self._private("exponents", (2 * EXPONENTS * loops.COUNTERS,), np.int32)
+        self.launch(loops.differentiate(loss), n_tasks, tile, rows, work, round_, counters)
+
+    def accumulate(
+        self, page: Page, work: Work, level: Level, growth: Growth, *, roots: bool, first: bool
+    ) -> None:
+        n_rows, n_jobs = work.node_of.shape[1], len(level.jobs)
+        n_tasks, tile = self._tiles(level.n_trees, n_rows)
+        sampled = growth.round.subsample < 1
+        lists = listing.Lists(
+            self.scratch("list", (level.n_trees * n_rows,), np.int32),
+            self.scratch("spans", (divide_up(n_rows, tile), n_jobs, 2), np.int64),
+            tile,
+            all_rows=roots and not sampled,
+        )
+        if not lists.all_rows:
+            picks = self._private("picks", (tile,), np.int64)
+            counters = self._private("counters", (MAX_JOBS + 1,), np.int64)
+            self.launch(
+                listing.route_and_list, n_tasks, page, work, level, growth.nodes,
+                growth.trees.capacity, not roots, sampled, lists, picks, counters,
+            )  # fmt: skip
+
+        n_units = len(page.planes) + divide_up(page.wide.shape[1], histogram.WIDE_UNIT)
+        n_pieces = (
+            divide_up(TASKS_PER_THREAD * self.n_threads, n_units) if self.n_threads > 1 else 1
+        )
+        n_pieces = min(n_pieces, max(level.n_trees * n_rows // (1 if roots else 3) // MIN_PIECE, 1))
+        pieces = histogram.Pieces(
+            self.scratch("pieces", (n_jobs + n_pieces - 1, 4), np.int64),
+            self.scratch("spares", (n_pieces - 1, growth.pool.shape[1]), np.int64),
+        )
+        buffers = histogram.Buffers(
+            self._private("chunk rows", (histogram.CHUNK + histogram.AHEAD,), np.int32),
+            self._private("chunk words", (4, histogram.CHUNK + 8), np.uint64),
+            self._private("chunk pairs", (2 * histogram.CHUNK,), np.int64),
+        )
+        sizes = self.scratch("sizes", (MAX_JOBS,), np.int64)
+        self.launch(histogram.cut_pieces, 1, level, lists, n_rows, pieces, sizes)
+        self.launch(
+            histogram.accumulate, len(pieces.table) * n_units, page, page.planes.view(np.uint64),
+            work, level, growth.bins, growth.round, growth.pool, lists, pieces, buffers, first,
+        )  # fmt: skip
+        if n_pieces > 1:
+            self.launch(histogram.merge, self.n_threads, self.n_threads, level, growth.pool, pieces)
+
+    def search(self, level: Level, growth: Growth) -> None:
+        n_cells, n_features = len(growth.bins.cuts), len(growth.bins.offsets) - 1
+        wanted = divide_up(2 * TASKS_PER_THREAD * self.n_threads, len(level.jobs))
+        # A run's cells should still be cached when the second node of the job reads them.
+        n_runs = min(max(min(wanted, n_cells // MIN_RUN), divide_up(n_cells, 8192)), n_features)
+        widest = int(np.diff(growth.bins.offsets).max())
+        running = self._private("running sums", (2, widest), np.int64)
+        gains = self._private("gains", (widest,), np.int32)
+        self.launch(search.search, len(level.jobs) * n_runs, n_runs, level, growth, running, gains)
+
+    def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
+        places = self._private("places", (loops.WALK_ROWS,), np.int32)
+        self.launch(
+            loops.predict, divide_up(batch.n_rows, loops.WALK_ROWS), walk, batch, margin, places
+        )

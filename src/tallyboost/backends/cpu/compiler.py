@@ -1,0 +1,172 @@
+"""Compiles CPU kernels with Numba. Imported only when the cache lacks one."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, register_jitable
+from numba.np.arrayobj import populate_array
+
+from tallyboost.backends.cpu import intrinsics
+from tallyboost.backends.kernels import Kernel, Signature, compiler_type
+from tallyboost.formulas import primitives
+
+I32, I64, BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
+
+# Kernels never allocate, so reference counting, which threads would fight over, is off.
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+_registered: set[Callable[..., Any]] = set()
+
+
+def _supply(stub: Callable[..., Any], result: Any, *kinds: Any) -> Callable[..., None]:
+    """Implements `stub` in LLVM. A kind of None takes an argument as it is; arrays are pointers."""
+
+    def register(emit: Callable[..., Any]) -> None:
+        @numba.extending.type_callable(stub)
+        def typer(_: Any) -> Any:
+            def result_type(*given: Any) -> Any:
+                return result or given[0]
+
+            result_type.pysig = numba.core.utils.pysignature(stub)  # type: ignore[attr-defined]
+            return result_type
+
+        @numba.extending.lower_builtin(stub, *[types.Any] * len(kinds))
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            operands = [
+                context.make_array(given)(context, builder, value).data
+                if isinstance(given, types.Array)
+                else context.cast(builder, value, given, kind or given)
+                for value, given, kind in zip(values, signature.args, kinds, strict=True)
+            ]
+            value = emit(builder, *operands)
+            return context.get_dummy_value() if result is types.none else value
+
+    return register
+
+
+def _declare(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@_supply(primitives.fma, None, None, None, None)
+def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fma(a, b, c)
+
+
+@_supply(primitives.float_bits, types.int32, types.float32)
+def _float_bits(builder: Any, value: Any) -> Any:
+    return builder.bitcast(value, I32)
+
+
+@_supply(primitives.bits_float, types.float32, types.int32)
+def _bits_float(builder: Any, bits: Any) -> Any:
+    return builder.bitcast(bits, ir.FloatType())
+
+
+@_supply(primitives.nearest_int, types.int32, types.float32)
+def _nearest_int(builder: Any, value: Any) -> Any:
+    return builder.fptosi(_declare(builder, "llvm.rint.f32", value.type, value), I32)
+
+
+@_supply(primitives.load_four, types.UniTuple(types.int32, 4), None, types.int64)
+def _load_four(builder: Any, data: Any, index: Any) -> Any:
+    fours = builder.bitcast(data, ir.ArrayType(I32, 4).as_pointer())
+    return builder.load(builder.gep(fours, [index]))
+
+
+def _atomic(stub: Callable[..., Any], operation: str) -> None:
+    @_supply(stub, types.int64, None, types.int64, types.int64)
+    def emit(builder: Any, data: Any, index: Any, value: Any) -> Any:
+        return builder.atomic_rmw(operation, builder.gep(data, [index]), value, "seq_cst")
+
+
+_atomic(primitives.atomic_add, "add")
+_atomic(intrinsics.atomic_max, "max")
+_atomic(intrinsics.atomic_swap, "xchg")
+
+
+@_supply(intrinsics.atomic_load, types.int64, None, types.int64)
+def _atomic_load(builder: Any, data: Any, index: Any) -> Any:
+    return builder.load_atomic(builder.gep(data, [index]), "acquire", 8)
+
+
+@_supply(intrinsics.add_to_cells, types.none, None, None, types.int64, types.uint64, None)
+def _add_to_cells(builder: Any, cells: Any, pairs: Any, pair: Any, word: Any, firsts: Any) -> None:
+    kind = ir.VectorType(I64, 2).as_pointer()
+    addend = builder.load(builder.gep(builder.bitcast(pairs, kind), [pair]), align=8)
+    for byte, first in enumerate(cgutils.unpack_tuple(builder, firsts)):
+        code = builder.and_(builder.lshr(word, I64(8 * byte)), I64(255))
+        cell = builder.gep(builder.gep(builder.bitcast(cells, kind), [first]), [code])
+        builder.store(builder.add(builder.load(cell, align=8), addend), cell, align=8)
+
+
+@_supply(intrinsics.prefetch, types.none, None, types.int64)
+def _prefetch(builder: Any, data: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(data, [index]), BYTES)
+    _declare(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+
+@_supply(intrinsics.call_kernel, types.int32, *[types.int64] * 4)
+def _call_kernel(builder: Any, address: Any, *arguments: Any) -> Any:
+    # Numba's convention: a status, with pointers for the result and the exception in front.
+    outputs = [cgutils.alloca_once(builder, BYTES) for _ in range(2)]
+    kind = ir.FunctionType(I32, [value.type for value in (*outputs, *arguments)])
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), [*outputs, *arguments])
+
+
+@_supply(intrinsics.call_plain, types.none, types.int64)
+def _call_plain(builder: Any, address: Any) -> None:
+    builder.call(builder.inttoptr(address, ir.FunctionType(I32, []).as_pointer()), [])
+
+
+_supply(primitives.team_lane, types.int64)(lambda builder: I64(0))
+_supply(primitives.team_size, types.int64)(lambda builder: I64(1))
+_supply(primitives.team_sum, types.int64, types.int64)(lambda builder, value: value)
+_supply(primitives.team_max, types.int64, types.int64)(lambda builder, value: value)
+
+
+def _rebuild(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
+    """The inverse of `kernels.flatten`."""
+    if isinstance(kind, types.BaseTuple):
+        members = [_rebuild(context, builder, member, words) for member in kind]
+        return context.make_tuple(builder, kind, members)
+    if not isinstance(kind, types.Array):
+        return builder.bitcast(next(words), context.get_value_type(kind))
+    array = context.make_array(kind)(context, builder)
+    data = builder.inttoptr(next(words), array.data.type)
+    shape = [next(words) for _ in range(kind.ndim)]
+    itemsize = I64(np.dtype(kind.dtype.name).itemsize)
+    strides = list(itertools.accumulate(shape[:0:-1], builder.mul, initial=itemsize))[::-1]
+    populate_array(array, data, shape, strides, itemsize, meminfo=None)
+    return array._getvalue()
+
+
+def build(kernel: Kernel, signature: Signature) -> tuple[str, bytes]:
+    """The symbol and object code of `entry(address of the words, task, worker)`."""
+    for function in {*primitives.COMPILED, kernel} - _registered:
+        register_jitable(forceinline=True, **OPTIONS)(function)
+        _registered.add(function)
+    kind = compiler_type(signature, types)
+
+    @intrinsic
+    def unpack(_: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            base = builder.inttoptr(values[0], I64.as_pointer())
+            words = (builder.load(builder.gep(base, [I64(i)])) for i in itertools.count())
+            return _rebuild(context, builder, kind, words)
+
+        return kind(address), emit
+
+    def entry(address: int, task: int, worker: int) -> None:
+        kernel(task, worker, *unpack(address))
+
+    arguments = (types.int64,) * 3
+    result = numba.njit([arguments], no_cpython_wrapper=True, **OPTIONS)(entry).overloads[arguments]
+    _, _, (code, _) = result.library.serialize_using_object_code()
+    return result.fndesc.mangled_name, code

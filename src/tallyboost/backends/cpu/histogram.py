@@ -1,0 +1,181 @@
+"""Adds listed rows to histograms.
+
+A task takes one *piece* (a job's rows in a run of tiles) and one *unit* of features (a plane, or a
+few wide features). It gathers a chunk of rows into a small buffer, prefetching ahead, then streams
+the buffer past eight features at a time, whose cells (32 KB) stay in the first-level cache.
+
+A job's first piece adds straight into its slot. A large job has more pieces, so that all threads
+have work; those add into spare histograms, which `merge` then sums.
+"""
+
+from typing import NamedTuple
+
+from tallyboost.backends.cpu.intrinsics import add_to_cells, prefetch
+from tallyboost.backends.cpu.listing import Lists
+from tallyboost.formulas.binning import WORD
+from tallyboost.formulas.bundles import SLOT, TREE, Bins, Level, Page, Round, Work
+from tallyboost.formulas.fixed_point import to_fixed
+from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, u64
+
+CHUNK = 4096
+AHEAD = 24  # rows
+WIDE_UNIT = 4
+JOB, FIRST_TILE, STOP_TILE, SPARE = range(4)
+
+
+class Pieces(NamedTuple):
+    table: Array  # int64 [piece, 4]; JOB is -1 past the last, SPARE is -1 for a job's first
+    spares: Array  # int64 [spare, 2 * cell]
+
+
+class Buffers(NamedTuple):
+    rows: Array  # int32 [worker, CHUNK + AHEAD]
+    words: Array  # uint64 [worker, word of the plane, CHUNK]
+    pairs: Array  # int64 [worker, 2 * CHUNK]
+
+
+@compiled
+def _span(lists: Lists, tile: Int, job: Int, n_rows: Int) -> tuple[Int, Int]:
+    if lists.all_rows:
+        return tile * lists.tile, min((tile + 1) * lists.tile, n_rows)
+    return lists.spans[tile, job, 0], lists.spans[tile, job, 1]
+
+
+def cut_pieces(
+    _: Int, __: Int, level: Level, lists: Lists, n_rows: Int, pieces: Pieces, sizes: Array
+) -> None:
+    """Shares the spares among jobs by their number of rows, and orders the jobs largest first."""
+    n_tiles, n_jobs, total = len(lists.spans), len(level.jobs), 0
+    for job in range(n_jobs):
+        sizes[job] = -1
+        if level.nodes[2 * job] >= 0:
+            sizes[job] = 0
+            for tile in range(n_tiles):
+                start, stop = _span(lists, tile, job, n_rows)
+                sizes[job] += stop - start
+            total += sizes[job]
+    share = total // (len(pieces.spares) + 1) + 1
+    piece = spare = 0
+    for eighths in range(4, -1, -1):  # roughly sorted is enough to keep the last tasks short
+        for job in range(n_jobs):
+            if sizes[job] >= 0 and sizes[job] * 8 >= share * eighths:
+                parts = max(min(sizes[job] // share + 1, n_tiles), 1)
+                for part in range(parts):
+                    row = pieces.table[piece + part]
+                    row[JOB], row[SPARE] = job, spare + part - 1 if part else -1
+                    row[FIRST_TILE] = part * n_tiles // parts
+                    row[STOP_TILE] = (part + 1) * n_tiles // parts
+                piece, spare, sizes[job] = piece + parts, spare + parts - 1, -1
+    for unused in range(piece, len(pieces.table)):
+        pieces.table[unused, JOB] = -1
+
+
+@compiled
+def _first_cell(page: Page, bins: Bins, place: Int) -> Int:
+    return i64(bins.offsets[at(page.features[at(place)])])
+
+
+@compiled
+def _add_word(
+    cells: Array, page: Page, bins: Bins, place: Int, words: Array, pairs: Array, n_rows: Int
+) -> None:
+    """Adds a chunk to the features from `place` on whose codes are in `words`."""
+    count, byte, mask = min(len(page.columns) - place, WORD), 0, u64(255)
+    if count >= 4:
+        a, b = _first_cell(page, bins, place), _first_cell(page, bins, place + 1)
+        c, d = _first_cell(page, bins, place + 2), _first_cell(page, bins, place + 3)
+        if count == WORD:
+            e, f = _first_cell(page, bins, place + 4), _first_cell(page, bins, place + 5)
+            g, h = _first_cell(page, bins, place + 6), _first_cell(page, bins, place + 7)
+            for row in range(n_rows):
+                word = words[at(row)]
+                add_to_cells(cells, pairs, row, word, (a, b, c, d, e, f, g, h))
+            return
+        for row in range(n_rows):
+            add_to_cells(cells, pairs, row, words[at(row)], (a, b, c, d))
+        byte = 4
+    for last in range(byte, count):
+        only = (_first_cell(page, bins, place + last),)
+        for row in range(n_rows):
+            add_to_cells(cells, pairs, row, (words[at(row)] >> u64(8 * last)) & mask, only)
+
+
+@compiled
+def _add_chunk(
+    cells: Array, unit: Int, page: Page, planes: Array, bins: Bins, gradient: Array, scale: Array,
+    rows: Array, n_rows: Int, words: Array, pairs: Array,
+) -> None:  # fmt: skip
+    narrow, per_plane = unit < len(planes), planes.shape[2]
+    scale_g, scale_h = scale[0], scale[1]
+    for index in range(n_rows):
+        row, later = at(rows[at(index)]), rows[at(index + AHEAD)]
+        prefetch(gradient, 2 * later)
+        g, h = to_fixed(gradient[row, 0], gradient[row, 1], scale_g, scale_h)
+        pairs[at(2 * index)], pairs[at(2 * index + 1)] = g, h
+        if narrow:
+            prefetch(planes, (unit * planes.shape[1] + later) * per_plane)
+            for word in range(4):
+                if word < per_plane:
+                    words[word, at(index)] = planes[at(unit), row, word]
+    if narrow:
+        for word in range(per_plane):
+            place = (unit * per_plane + word) * WORD
+            _add_word(cells, page, bins, place, words[word], pairs, n_rows)
+        return
+    first = (unit - len(planes)) * WIDE_UNIT
+    for column in range(first, min(first + WIDE_UNIT, page.wide.shape[1])):
+        cell = _first_cell(page, bins, len(page.columns) + column)
+        for index in range(n_rows):
+            code = page.wide[at(rows[at(index)]), at(column)]
+            add_to_cells(cells, pairs, index, u64(0), (cell + code,))
+
+
+def accumulate(
+    task: Int, worker: Int, page: Page, planes: Array, work: Work, level: Level, bins: Bins,
+    round_: Round, pool: Array, lists: Lists, pieces: Pieces, buffers: Buffers, first: Int,
+) -> None:  # fmt: skip
+    n_narrow, n_wide = len(page.columns), page.wide.shape[1]
+    n_units = len(planes) + (n_wide + WIDE_UNIT - 1) // WIDE_UNIT
+    piece, unit = pieces.table[task // n_units], task % n_units
+    job = piece[JOB]
+    if job < 0:
+        return
+    tree = level.jobs[job, TREE]
+    cells = pool[level.jobs[job, SLOT]] if piece[SPARE] < 0 else pieces.spares[piece[SPARE]]
+    if first or piece[SPARE] >= 0:
+        low, high = unit * page.planes.shape[2], min((unit + 1) * page.planes.shape[2], n_narrow)
+        if unit >= len(planes):
+            low = n_narrow + (unit - len(planes)) * WIDE_UNIT
+            high = min(low + WIDE_UNIT, n_narrow + n_wide)
+        for place in range(low, high):
+            feature = page.features[place]
+            for index in range(2 * bins.offsets[feature], 2 * bins.offsets[feature + 1]):
+                cells[at(index)] = 0
+
+    rows, tile, position, stop = buffers.rows[worker], piece[FIRST_TILE], 0, 0
+    while position < stop or tile < piece[STOP_TILE]:
+        n_rows = 0
+        while n_rows < CHUNK and (position < stop or tile < piece[STOP_TILE]):
+            if position == stop:
+                position, stop = _span(lists, tile, job, work.node_of.shape[1])
+                tile += 1
+            count = min(stop - position, CHUNK - n_rows)
+            for index in range(count):
+                listed = position + index
+                rows[at(n_rows + index)] = listed if lists.all_rows else lists.rows[at(listed)]
+            position, n_rows = position + count, n_rows + count
+        _add_chunk(
+            cells, unit, page, planes, bins, work.gradient[tree], round_.scale[tree],
+            rows, n_rows, buffers.words[worker], buffers.pairs[worker],
+        )  # fmt: skip
+
+
+def merge(task: Int, _: Int, n_tasks: Int, level: Level, pool: Array, pieces: Pieces) -> None:
+    """Adds one stretch of every spare histogram in use to its job's slot."""
+    start, stop = task * pool.shape[1] // n_tasks, (task + 1) * pool.shape[1] // n_tasks
+    for index in range(len(pieces.table)):
+        piece = pieces.table[index]
+        if piece[JOB] >= 0 and piece[SPARE] >= 0:
+            cells, spare = pool[level.jobs[piece[JOB], SLOT]], pieces.spares[piece[SPARE]]
+            for cell in range(start, stop):
+                cells[at(cell)] += spare[at(cell)]

@@ -1,0 +1,31 @@
+"""Operations that only CPU kernels use; `compiler.py` supplies them."""
+
+from tallyboost.formulas.primitives import Array, Int
+
+
+def add_to_cells(cells: Array, pairs: Array, pair: Int, word: Int, firsts: tuple[Int, ...]) -> None:
+    """Adds one int64 pair to cell `firsts[k] + byte k of word` for each k, as 128-bit adds."""
+
+
+def prefetch(array: Array, index: Int) -> None:
+    """Starts loading the element at this flat index."""
+
+
+def atomic_max(array: Array, index: Int, value: Int) -> Int:
+    """Raises one element of a flat int64 array to at least `value`."""
+
+
+def atomic_swap(array: Array, index: Int, value: Int) -> Int:
+    """Sets one element of a flat int64 array, publishing all earlier writes."""
+
+
+def atomic_load(array: Array, index: Int) -> Int:
+    """Reads one element of a flat int64 array afresh."""
+
+
+def call_kernel(address: Int, words: Int, task: Int, worker: Int) -> Int:
+    """Runs one task of the kernel at `address`. The result is non-zero if it raised."""
+
+
+def call_plain(address: Int) -> None:
+    """Calls a C function that takes nothing."""

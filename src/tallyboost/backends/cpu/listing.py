@@ -1,0 +1,54 @@
+"""Moves a page's rows down the new splits, and lists the rows each job wants.
+
+Rows stay in order and carry a node number, so routing streams through memory. Each tile of rows
+then sorts its wanted rows by job into its own stretch of the list.
+"""
+
+from typing import NamedTuple
+
+from tallyboost.backends.cpu.loops import tile_of
+from tallyboost.formulas.binning import code_at
+from tallyboost.formulas.bundles import TREE, Level, Nodes, Page, Work
+from tallyboost.formulas.primitives import Array, Int, at, i64, load_four
+from tallyboost.formulas.routing import child_for, is_in_sample
+
+
+class Lists(NamedTuple):
+    rows: Array  # int32 [tree of the pass * n_rows + position]
+    spans: Array  # int64 [tile, job, 2]: where a job's rows of a tile start and stop
+    tile: int
+    all_rows: bool  # every job wants every row, and nothing is listed
+
+
+def route_and_list(
+    task: Int, worker: Int, page: Page, work: Work, level: Level, nodes: Nodes, capacity: Int,
+    moves: Int, sampled: Int, lists: Lists, picks: Array, counters: Array,
+) -> None:  # fmt: skip
+    n_rows = work.node_of.shape[1]
+    offset, start, stop = tile_of(task, level.n_trees, n_rows, lists.tile)
+    tree = level.first_tree + offset
+    root, node_of = tree * capacity, work.node_of[tree]
+    if moves:
+        for row in range(start, stop):
+            route = load_four(nodes.route, root + node_of[at(row)])
+            if route[0] != 0:
+                node_of[at(row)] = child_for(route, code_at(page, page.place[at(route[1])], row))
+
+    picked, counts, n_picked = picks[worker], counters[worker], 0
+    for row in range(start, stop):  # always writes, so there is no branch to mispredict
+        job = i64(nodes.job[at(root + node_of[at(row)])])
+        picked[at(n_picked)] = (job << 32) + row
+        n_picked += i64((job > 0) & (is_in_sample(work, tree, row) if sampled else True))
+    for job in range(len(level.jobs) + 1):
+        counts[job] = 0
+    for index in range(n_picked):
+        counts[at(picked[at(index)] >> 32)] += 1
+    position, spans = offset * n_rows + start, lists.spans[start // lists.tile]
+    for job in range(len(level.jobs)):
+        if level.jobs[job, TREE] == tree:
+            spans[job, 0], spans[job, 1] = position, position + counts[job + 1]
+            counts[job + 1], position = position, spans[job, 1]
+    for index in range(n_picked):
+        pick = picked[at(index)]
+        position = counts[at(pick >> 32)]
+        lists.rows[at(position)], counts[at(pick >> 32)] = pick, position + 1

@@ -1,0 +1,73 @@
+"""Turns a kernel and its arguments into a call that native code can make."""
+
+import ctypes
+import functools
+import os
+import struct
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.backends.kernels import Kernel, Signature, cached_code, flatten, version_of
+
+_POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _WORD, _WORD, _WORD)
+_engines = []  # unloading one would pull the code from under a running thread
+
+
+class Call(NamedTuple):
+    """A kernel bound to its arguments, which it keeps alive."""
+
+    code: int
+    words: int
+    entry: Any
+    owned: Any
+
+    def __call__(self, task: int = 0, worker: int = 0) -> None:
+        """Runs one task on this thread, without the GIL."""
+        outputs = (_WORD * 2)()
+        if self.entry(outputs, ctypes.byref(outputs, 8), self.words, task, worker):
+            raise RuntimeError("A CPU kernel failed, which is a bug in tallyboost.")
+
+
+@functools.cache
+def _target() -> str:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    compiler = version_of("numba"), llvmlite.__version__
+    return f"{llvm.get_process_triple()} {processor} {compiler} {settings}"
+
+
+@functools.cache
+def _load(kernel: Kernel, signature: Signature) -> tuple[int, Any]:
+    def build() -> tuple[str, bytes]:
+        from tallyboost.backends.cpu import compiler
+
+        return compiler.build(kernel, signature)
+
+    symbol, code = cached_code(kernel, signature, _target(), build)
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _engines.append(engine)
+    address = engine.get_function_address(symbol)
+    return address, _ENTRY(address)
+
+
+def _address(array: NDArray[np.generic]) -> int:
+    return array.ctypes.data
+
+
+def bind(kernel: Kernel, *arguments: Any) -> Call:
+    words: list[int | float] = []
+    code, entry = _load(kernel, flatten(arguments, words, _address))
+    layout = "".join(["d" if type(word) is float else "q" for word in words])
+    packed = (_WORD * len(words))()
+    struct.pack_into(layout, packed, 0, *words)
+    return Call(code, ctypes.addressof(packed), entry, (packed, arguments))

@@ -1,0 +1,118 @@
+"""Loops that treat each row alone. A task is one tile of rows for one target or column."""
+
+import functools
+from typing import Any
+
+from tallyboost.backends.base import Formula
+from tallyboost.backends.kernels import Kernel
+from tallyboost.formulas.bundles import Batch, Round, Rows, Walk, Work
+from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS, add_exactly, exponent_of
+from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32
+from tallyboost.formulas.routing import leaf_value, step_down
+from tallyboost.formulas.sampling import ROWS, is_left_out, round_key
+
+COUNTERS = 4  # neighbouring rows count apart, or each increment would wait for the one before
+WALK_ROWS = 64
+
+
+@compiled
+def tile_of(task: Int, n_outer: Int, n_rows: Int, tile: Int) -> tuple[Int, Int, Int]:
+    """A task's outer index and range of rows; tasks that follow each other share their rows."""
+    start = task // n_outer * tile
+    return task % n_outer, start, min(start + tile, n_rows)
+
+
+@functools.cache
+def each(formula: Formula) -> Kernel:
+    def kernel(task: Int, _: Int, n_outer: Int, n_rows: Int, tile: Int, arguments: Any) -> None:
+        outer, start, stop = tile_of(task, n_outer, n_rows, tile)
+        for row in range(start, stop):
+            formula(outer, row, *arguments)
+
+    return kernel
+
+
+@functools.cache
+def each_team(formula: Formula) -> Kernel:
+    def kernel(task: Int, _: Int, arguments: Any) -> None:
+        formula(task, *arguments)
+
+    return kernel
+
+
+@functools.cache
+def add_terms(term: Formula) -> Kernel:
+    def kernel(
+        task: Int, worker: Int, tile: Int, rows: Rows, options: Array, limbs: Array, terms: Array,
+        partial: Array,
+    ) -> None:  # fmt: skip
+        target, start, stop = tile_of(task, len(limbs), rows.label.shape[1], tile)
+        values, own = terms[worker], partial[worker]
+        for index in range(stop - start):  # apart from the sum, so that it vectorises
+            values[at(index)] = term(target, start + index, rows, options)
+        for limb in range(LIMBS):
+            own[limb] = 0
+        for index in range(stop - start):
+            add_exactly(own, values[at(index)])
+        for limb in range(LIMBS):
+            if own[limb] != 0:
+                atomic_add(limbs[target], limb, own[limb])
+
+    return kernel
+
+
+@functools.cache
+def differentiate(loss: Formula) -> Kernel:
+    def kernel(
+        task: Int, worker: Int, tile: Int, rows: Rows, work: Work, round_: Round, counters: Array
+    ) -> None:
+        target, start, stop = tile_of(task, len(rows.margin), rows.margin.shape[1], tile)
+        pairs = work.gradient[target]
+        for row in range(start, stop):
+            pairs[at(row), 0], pairs[at(row), 1] = loss(target, row, rows, work, round_.options)
+        if round_.subsample < 1.0:
+            key = round_key(round_, ROWS)
+            for row in range(start, stop):
+                left_out = is_left_out(round_, key, rows.first_row + row)
+                for part in range(2):
+                    pairs[at(row), part] = f32(0) if left_out else pairs[at(row), part]
+        _count_exponents(pairs, start, stop, counters[worker], round_.exponents[target])
+
+    return kernel
+
+
+@compiled
+def _count_exponents(pairs: Array, start: Int, stop: Int, counts: Array, totals: Array) -> None:
+    for index in range(len(counts)):
+        counts[index] = 0
+    for row in range(start, stop):
+        for part in range(2):
+            exponent = part * EXPONENTS + exponent_of(pairs[at(row), part])
+            counts[at(exponent * COUNTERS + (row & (COUNTERS - 1)))] += 1
+    for part in range(2):
+        for exponent in range(EXPONENTS):
+            count = 0
+            for counter in range(COUNTERS):
+                count += counts[at((part * EXPONENTS + exponent) * COUNTERS + counter)]
+            if count > 0:
+                atomic_add(totals[part], exponent, count)
+
+
+def predict(task: Int, worker: Int, walk: Walk, batch: Batch, margin: Array, places: Array) -> None:
+    """Takes a few rows down each tree in step, so that their loads overlap."""
+    start, nodes = task * WALK_ROWS, places[worker]
+    n_rows = min(WALK_ROWS, batch.n_rows - start)
+    for tree in range(len(walk.roots)):
+        for index in range(n_rows):
+            nodes[at(index)] = walk.roots[tree]
+        for _ in range(walk.depths[tree]):
+            for index in range(n_rows):
+                nodes[at(index)] = step_down(walk, nodes[at(index)], batch, start + index)
+        sums = margin[walk.targets[tree]]
+        for index in range(n_rows):
+            sums[at(batch.start + start + index)] += leaf_value(walk, nodes[at(index)])
+
+
+def copy_bytes(task: Int, _: Int, tile: Int, target: Array, source: Array) -> None:
+    for index in range(task * tile, min((task + 1) * tile, len(source))):
+        target[at(index)] = source[at(index)]

@@ -1,0 +1,148 @@
+"""A pool of threads that hand tasks to each other in native code.
+
+A round of a small fit has dozens of parallel steps of a few microseconds each, too short to go
+through the GIL. So helpers poll a shared counter while there is work about and sleep otherwise.
+The caller takes tasks too and waits only for those already taken, so a helper that is asleep or
+descheduled delays nobody. Each concurrent caller gets a team of its own, and a forked child starts
+with none.
+"""
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.backends.cpu.intrinsics import atomic_load, atomic_swap, call_kernel, call_plain
+from tallyboost.backends.cpu.loader import bind
+from tallyboost.formulas.primitives import Array, Int, atomic_add, compiled
+
+# Fields of the board; those that different threads write are a cache line apart.
+LEFT, DONE, CODE, WORDS, TASKS, BUSY, FAILED, YIELD = 0, 16, 32, 33, 34, 48, 49, 50
+POLLS_PER_YIELD = 256
+IDLE_YIELDS = 1000  # about half a millisecond: longer than Python takes between two rounds
+
+
+@compiled
+def _take_tasks(board: Array, worker: Int) -> None:
+    while atomic_load(board, LEFT) > 0:
+        left = atomic_add(board, LEFT, -1)
+        if left > 0:  # the step cannot end, nor the board change, until this task is done
+            if call_kernel(board[CODE], board[WORDS], board[TASKS] - left, worker):
+                board[FAILED] = 1
+            atomic_add(board, DONE, 1)
+
+
+def _help(_: Int, worker: Int, board: Array) -> None:
+    idle = 0
+    while idle < IDLE_YIELDS:
+        for _ in range(POLLS_PER_YIELD):
+            if atomic_load(board, LEFT) > 0:
+                _take_tasks(board, worker)
+                idle = 0
+        call_plain(board[YIELD])
+        idle = 0 if atomic_load(board, BUSY) else idle + 1
+
+
+def _lead(n_steps: Int, _: Int, board: Array, tape: Array) -> None:
+    for step in range(n_steps):
+        code, words, n_tasks = tape[step, 0], tape[step, 1], tape[step, 2]
+        if n_tasks == 1:
+            board[FAILED] |= call_kernel(code, words, 0, 0)
+            continue
+        board[CODE], board[WORDS], board[TASKS], board[DONE] = code, words, n_tasks, 0
+        atomic_swap(board, LEFT, n_tasks)
+        _take_tasks(board, 0)
+        polls = 0
+        while atomic_load(board, DONE) < n_tasks:
+            polls += 1
+            if polls % (16 * POLLS_PER_YIELD) == 0:
+                call_plain(board[YIELD])
+
+
+class Team:
+    TAPE_STEPS = 256
+
+    def __init__(self, size: int) -> None:
+        self._board = np.zeros(64, np.int64)
+        self._tape = np.zeros((self.TAPE_STEPS, 3), np.int64)
+        if os.name == "nt":
+            give_way = ctypes.CDLL("kernel32").SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
+        self._board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._lead, self._help = bind(_lead, self._board, self._tape), bind(_help, self._board)
+        self._work = threading.Condition()
+        for worker in range(1, size):
+            threading.Thread(
+                None, self._serve, f"tallyboost-{worker}", [worker], daemon=True
+            ).start()
+
+    def _serve(self, worker: int) -> None:
+        while True:
+            with self._work:
+                self._work.wait_for(lambda: self._board[BUSY])
+            self._help(0, worker)
+
+    def run(self, tape: NDArray[np.int64]) -> None:
+        """Runs up to TAPE_STEPS steps in order; each row is (code, words, number of tasks)."""
+        self._tape[: len(tape)] = tape
+        try:
+            with self._work:
+                self._board[BUSY], self._board[FAILED] = 1, 0
+                self._work.notify_all()
+            self._lead(len(tape))
+        finally:
+            self._board[BUSY] = 0
+        if self._board[FAILED]:
+            raise RuntimeError("A CPU kernel failed, which is a bug in tallyboost.")
+
+
+_idle_teams: defaultdict[int, list[Team]] = defaultdict(list)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle_teams.clear)
+
+
+@contextlib.contextmanager
+def borrow_team(size: int) -> Iterator[Team]:
+    idle = _idle_teams[size]
+    try:
+        team = idle.pop()
+    except IndexError:
+        team = Team(size)
+    try:
+        yield team
+    finally:
+        idle.append(team)
+
+
+@functools.cache
+def _cgroup_cores() -> float:
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                return math.ceil(quota / period)
+    return math.inf
+
+
+def usable_cores() -> int:
+    """The cores this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(min(cores or 1, _cgroup_cores()))
+
+
+def count_threads(requested: int) -> int:
+    """With no request, OMP_NUM_THREADS counts: joblib and Dask set it to share a machine."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if requested <= 0 and limit.isdecimal():
+        requested = int(limit)
+    return min(requested, usable_cores()) if requested > 0 else usable_cores()

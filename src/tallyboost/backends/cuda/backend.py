@@ -1,0 +1,154 @@
+"""The GPU backend: device memory, copies, launches and graphs, through CuPy.
+
+Memory comes straight from the driver and not from a pool, so it goes back when an array is dropped.
+"""
+
+import functools
+import math
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tallyboost.backends.base import Backend, Shape
+from tallyboost.backends.cuda.steps import CudaSteps, Grid
+from tallyboost.backends.kernels import Kernel, Signature, cached_code, flatten, version_of
+from tallyboost.formulas.primitives import Array
+
+# Pageable memory reaches the device at a quarter of the link's speed, so large copies go through
+# two pinned buffers: the host's threads fill one while the other is in flight.
+STAGE_BYTES = 16 << 20
+
+
+@functools.cache
+def _load(kernel: Kernel, signature: Signature, bounds: tuple[int, int], ordinal: int) -> Any:
+    def build() -> tuple[str, bytes]:
+        from numba_cuda_mlir import cuda
+
+        from tallyboost.backends.cuda.compiler import compile_kernel
+
+        with cuda.gpus[ordinal]:
+            result = compile_kernel(kernel, signature, bounds)
+        return result.func_name, result.cubin
+
+    chip = cupy.cuda.Device(ordinal).compute_capability
+    target = f"sm_{chip} {bounds} {version_of('numba-cuda-mlir')} {cupy.cuda.driver.get_build_version() // 1000}"
+    symbol, code = cached_code(kernel, signature, target, build)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(code)
+        function = cupy.RawModule(path=str(path)).get_function(symbol)
+        function.compile()
+    return function
+
+
+def _address(array: Array) -> int:
+    return array.data.ptr
+
+
+class CudaBackend(CudaSteps):
+    def __init__(self, ordinal: int | None, host: Backend) -> None:
+        self._gpu, self._host = cupy.cuda.Device(ordinal), host
+        self.device = f"cuda:{self._gpu.id}"
+        limits = self._gpu.attributes
+        super().__init__(limits["MultiProcessorCount"], limits["MaxSharedMemoryPerBlockOptin"])
+        with self._gpu:
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._stages: list[tuple[NDArray[np.uint8], Any]] = []
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+        with self._gpu:
+            memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(size, 16)), 0)
+            return cupy.ndarray(shape, dtype, memptr=memory)
+
+    def clear(self, array: Array) -> None:
+        with self._gpu:
+            array.data.memset_async(0, array.nbytes, self._stream)
+
+    def write(self, array: Array, source: Array) -> None:
+        with self._gpu:
+            if not isinstance(source, np.ndarray):
+                array.data.copy_from_device_async(source.data, source.nbytes, self._stream)
+            elif source.nbytes < STAGE_BYTES // 4:
+                array.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
+            else:
+                self._write_in_stages(array, source.reshape(-1).view(np.uint8))
+
+    def _write_in_stages(self, array: Array, source: NDArray[np.uint8]) -> None:
+        while len(self._stages) < 2:
+            pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(STAGE_BYTES), np.uint8)
+            self._stages.append((pinned, cupy.cuda.Event(disable_timing=True)))
+        for start in range(0, len(source), STAGE_BYTES):
+            self._stages.reverse()
+            (pinned, sent), part = self._stages[0], source[start : start + STAGE_BYTES]
+            sent.synchronize()
+            self._host.write(pinned[: len(part)], part)
+            (array.data + start).copy_from_host_async(pinned.ctypes.data, len(part), self._stream)
+            sent.record(self._stream)
+
+    def adopt(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            if array.device.id == self._gpu.id:
+                return array
+            array = array.get()
+        copy = self.empty(array.shape, array.dtype)
+        self.write(copy, array)
+        return copy
+
+    def stage(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            return self.adopt(array)
+        copy = self.scratch("staged", array.shape, array.dtype)
+        self.write(copy, array)
+        return copy
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        with self._gpu:
+            return array.get(stream=self._stream)
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
+    def pool_bytes(self) -> tuple[int, int]:
+        free, _ = self._gpu.mem_info
+        return min(free // 4, 1 << 30), min(free // 4, 4 << 30)
+
+    def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None:
+        if 0 in grid.blocks:
+            return
+        words: list[int | float] = []
+        signature = flatten(arguments, words, _address)
+        scalars = tuple([np.float64(w) if type(w) is float else np.int64(w) for w in words])
+        with self._gpu:
+            function = _load(kernel, signature, (grid.threads, grid.resident), self._gpu.id)
+            if grid.shared_bytes > 48 << 10:
+                function.max_dynamic_shared_size_bytes = grid.shared_bytes
+            start = functools.partial(
+                function, grid.blocks, (grid.threads,), scalars,
+                shared_mem=grid.shared_bytes, stream=self._stream,
+            )  # fmt: skip
+            if self._recording is None:
+                start()
+            else:
+                self._recording.append((start, arguments))
+
+    def _replayer(self, launches: list[Any]) -> Callable[[], None]:
+        gpu, stream = self._gpu, self._stream
+        with gpu:
+            stream.begin_capture()
+            try:
+                for start, _ in launches:
+                    start()
+            finally:
+                graph = stream.end_capture()
+
+        def replay(_arrays: object = launches) -> None:  # the graph holds only their addresses
+            with gpu:
+                graph.launch(stream)
+
+        return replay

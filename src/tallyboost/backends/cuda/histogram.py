@@ -1,0 +1,205 @@
+"""Adds listed rows to histograms, through 32-bit sums in shared memory.
+
+Shared memory adds 32-bit integers natively but not 64-bit ones. So a cell is allowed to wrap, and
+the thread that wraps it adds the lost 2 ** 32 to the 64-bit total. With typical values near
+2 ** 22 that is rare. The work of a pass (units of features by jobs by rows) is laid on one line
+and cut evenly among blocks; a block flushes whenever it leaves a job.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from tallyboost.backends.cuda.listing import FLUSH_ROWS, Lists
+from tallyboost.formulas.binning import code_at, count_up_to
+from tallyboost.formulas.bundles import SLOT, TREE, Bins, Level, Page, Round, Work
+from tallyboost.formulas.fixed_point import to_fixed
+from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32, i32, i64
+
+if TYPE_CHECKING:
+    from numba_cuda_mlir import cuda
+
+THREADS = 512
+BLOCKS = 2  # a multiprocessor
+PLANE_SUMS = 256 * 2 * 32
+PLANE_BYTES = 4 * PLANE_SUMS
+BATCH = 4  # rows a thread loads before it adds any
+MIN_SHARE = 2048  # of the line, for a block
+
+
+@compiled
+def _share_of(lists: Lists, level: Level, n_units: Int) -> tuple[Int, Int]:
+    length = lists.marks[len(level.jobs)] * n_units
+    share = max((length + cuda.gridDim.x - 1) // cuda.gridDim.x, MIN_SHARE)
+    return cuda.blockIdx.x * share, min((cuda.blockIdx.x + 1) * share, length)
+
+
+@compiled
+def _piece_at(lists: Lists, level: Level, here: Int, stop: Int) -> Any:
+    """The unit, job and range of the job's rows at a point on the line, and the next point."""
+    length = lists.marks[len(level.jobs)]
+    unit = here // length
+    mark = here - unit * length
+    job = count_up_to(lists.marks, 0, len(level.jobs), mark) - 1
+    origin, end = lists.marks[job] + FLUSH_ROWS, min(lists.marks[job + 1], mark + stop - here)
+    return unit, job, max(mark - origin, 0), end - origin, here + end - mark
+
+
+@compiled
+def _wrapped(before: Int, value: Int) -> Int:
+    """Negative if adding `value` to `before` overflowed 32 bits."""
+    after = i32(before + value)
+    return i32((before ^ after) & (value ^ after))
+
+
+@compiled
+def _carry(totals: Array, index: Int, before: Int, value: Int) -> None:
+    if _wrapped(before, value) < 0:
+        atomic_add(totals, index, 1 << 32 if value > 0 else -(1 << 32))
+
+
+@compiled
+def _cells_of(page: Page, bins: Bins, plane: Int, bank: Int) -> tuple[Int, Int]:
+    """The first cell and number of cells of the feature that a bank sums; none for padding."""
+    place = plane * page.planes.shape[2] + (bank & (page.planes.shape[2] - 1))
+    if place >= len(page.columns):
+        return i64(0), i64(0)
+    first = i64(bins.offsets[at(page.features[at(place)])])
+    return first, bins.offsets[at(page.features[at(place)] + 1)] - first
+
+
+def add_planes(
+    page: Page, halves: Array, work: Work, level: Level, bins: Bins, round_: Round, pool: Array,
+    lists: Lists,
+) -> None:  # fmt: skip
+    """Sums are [code][gradient or hessian][bank], and each feature of the plane has its own bank.
+
+    Four neighbouring threads take eight codes each of a 32-byte row (or of two or four shorter
+    rows, which then have banks apart). The eight such groups of a warp take their codes in
+    different orders, so no two lanes ever want one bank. `halves` is the planes as flat int32.
+    """
+    sums, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x) & (THREADS - 1)
+    here, stop = _share_of(lists, level, len(page.planes))
+    if here >= stop:
+        return
+    for k in range(PLANE_SUMS // THREADS):
+        sums[at(k * THREADS + thread)] = 0
+    shift = page.planes.shape[2] >> 4  # log2 of the threads that share a row
+    step, part, turn = THREADS >> shift, thread & ((1 << shift) - 1), (thread >> 2) & 7
+    bank, order = (thread & 3) * 8 + turn, turn * 0x1111
+    rows, before = cuda.local.array(BATCH, i32), cuda.local.array(16, i32)
+    codes, pairs = cuda.local.array((BATCH, 2), i32), cuda.local.array((BATCH, 2), f32)
+    while here < stop:
+        plane, job, first, last, here = _piece_at(lists, level, here, stop)
+        if first >= last:
+            continue
+        tree, totals = level.jobs[job, TREE], pool[level.jobs[job, SLOT]]
+        scale_g, scale_h = round_.scale[tree, 0], round_.scale[tree, 1]
+        gradient, listed = work.gradient[tree], lists.rows[lists.starts[job] :]
+        origin = 2 * (((plane * page.planes.shape[1]) << shift) + part)
+        position, final = i32(first + (thread >> shift)), i32(last - 1)
+        for k in range(BATCH):
+            ahead = min(i32(position + k * step), final)
+            rows[k] = ahead if lists.all_rows else listed[at(ahead)]
+        cuda.syncthreads()
+        while position <= final:
+            for k in range(BATCH):
+                row = i64(rows[k])
+                word = cuda.vector.load(halves, origin + row * (2 << shift), 2, alignment=8)
+                pair = cuda.vector.load(gradient, (row, 0), 2, alignment=8)
+                codes[k, 0], codes[k, 1], pairs[k, 0], pairs[k, 1] = word.x, word.y, pair.x, pair.y
+                ahead = min(i32(position + (BATCH + k) * step), final)
+                rows[k] = ahead if lists.all_rows else listed[at(ahead)]
+            for k in range(BATCH):
+                if position <= final:
+                    g, h = to_fixed(pairs[k, 0], pairs[k, 1], scale_g, scale_h)
+                    low = cuda.libdevice.byte_perm(codes[k, 0], codes[k, 1], i32(0x3210 ^ order))
+                    high = cuda.libdevice.byte_perm(codes[k, 0], codes[k, 1], i32(0x7654 ^ order))
+                    wrapped = i32(0)
+                    for j in range(8):
+                        index = _code(low, high, j) * 64 + (bank ^ j)
+                        before[2 * j] = cuda.atomic.add(sums, index, g)
+                        before[2 * j + 1] = cuda.atomic.add(sums, index + 32, h)
+                    for j in range(8):
+                        either = _wrapped(before[2 * j], g) | _wrapped(before[2 * j + 1], h)
+                        wrapped = i32(wrapped | either)
+                    if wrapped < 0:
+                        _carry_row(page, bins, plane, bank, totals, before, (low, high, g, h))
+                position = i32(position + step)
+        cuda.syncthreads()
+        # Four threads flush one 32-byte sector of the totals.
+        own = (thread >> 2) & 31
+        first_cell, n_cells = _cells_of(page, bins, plane, own)
+        for k in range(PLANE_SUMS // THREADS):
+            entry = k * (THREADS // 32) + (thread >> 7) * 4 + (thread & 3)
+            value = cuda.atomic.exch(sums, entry * 32 + own, i32(0))
+            if value != 0 and entry < 2 * n_cells:
+                atomic_add(totals, 2 * first_cell + entry, value)
+
+
+@compiled
+def _code(low: Int, high: Int, byte: Int) -> Int:
+    return cuda.libdevice.byte_perm(low if byte < 4 else high, i32(0), i32(0x4440 + (byte & 3)))
+
+
+@compiled
+def _carry_row(
+    page: Page, bins: Bins, plane: Int, bank: Int, totals: Array, before: Array, row: Any
+) -> None:
+    low, high, g, h = row
+    wraps = 0  # as bits, so that `before` is never indexed by a variable and stays in registers
+    for k in range(16):
+        wraps |= 1 << k if _wrapped(before[k], h if k & 1 else g) < 0 else 0
+    while wraps != 0:
+        k = cuda.ffs(i32(wraps)) - 1
+        wraps &= wraps - 1
+        first_cell, n_cells = _cells_of(page, bins, plane, bank ^ (k >> 1))
+        if n_cells > 0:
+            lost = 1 << 32 if (h if k & 1 else g) > 0 else -(1 << 32)
+            atomic_add(totals, 2 * (first_cell + _code(low, high, k >> 1)) + (k & 1), lost)
+
+
+def add_groups(
+    page: Page, groups: Array, room: Int, work: Work, level: Level, bins: Bins, round_: Round,
+    pool: Array, lists: Lists,
+) -> None:  # fmt: skip
+    """Any features, a thread to a row. Group g is `page.features[groups[g] : groups[g + 1]]`.
+
+    A group's cells lie side by side in `room` cells of shared memory. A feature with more cells
+    than that is a group of its own, and adds straight to the totals.
+    """
+    sums, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x)
+    for index in range(thread, 2 * room, THREADS):
+        sums[at(index)] = 0
+    here, stop = _share_of(lists, level, len(groups) - 1)
+    while here < stop:
+        group, job, first, last, here = _piece_at(lists, level, here, stop)
+        if first >= last:
+            continue
+        tree, totals = level.jobs[job, TREE], pool[level.jobs[job, SLOT]]
+        scale_g, scale_h = round_.scale[tree, 0], round_.scale[tree, 1]
+        cuda.syncthreads()
+        for position in range(first + thread, last, THREADS):
+            row = position if lists.all_rows else i64(lists.rows[lists.starts[job] + position])
+            pair = cuda.vector.load(work.gradient, (tree, row, 0), 2, alignment=8)
+            g, h = to_fixed(pair.x, pair.y, scale_g, scale_h)
+            base = 0
+            for member in range(groups[group], groups[group + 1]):
+                feature = at(page.features[at(member)])
+                code, first_cell = code_at(page, page.place[feature], row), bins.offsets[feature]
+                n_cells, index = bins.offsets[feature + at(1)] - first_cell, 2 * (first_cell + code)
+                if n_cells > room:
+                    atomic_add(totals, index, g)
+                    atomic_add(totals, index + 1, h)
+                else:
+                    _carry(totals, index, cuda.atomic.add(sums, base + code, g), g)
+                    _carry(totals, index + 1, cuda.atomic.add(sums, room + base + code, h), h)
+                base += n_cells
+        cuda.syncthreads()
+        base = 0
+        for member in range(groups[group], groups[group + 1]):
+            first_cell = bins.offsets[page.features[member]]
+            n_cells = bins.offsets[page.features[member] + 1] - first_cell
+            for entry in range(thread, 2 * n_cells if n_cells <= room else 0, THREADS):
+                value = cuda.atomic.exch(sums, (entry & 1) * room + base + (entry >> 1), i32(0))
+                if value != 0:
+                    atomic_add(totals, 2 * first_cell + entry, value)
+            base += n_cells

@@ -1,0 +1,113 @@
+"""Loops that treat each row alone. Blocks that follow each other share their rows."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from tallyboost.backends.base import Formula
+from tallyboost.backends.kernels import Kernel
+from tallyboost.formulas.bundles import Batch, Round, Rows, Walk, Work
+from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS, add_exactly, exponent_of
+from tallyboost.formulas.primitives import (
+    Array,
+    Int,
+    at,
+    atomic_add,
+    compiled,
+    f32,
+    i32,
+    i64,
+    team_lane,
+    team_sum,
+)
+from tallyboost.formulas.routing import leaf_value, step_down
+from tallyboost.formulas.sampling import ROWS, is_left_out, round_key
+
+if TYPE_CHECKING:
+    from numba_cuda_mlir import cuda
+
+THREADS = 256
+WARPS = THREADS // 32
+COUNTS = 2 * EXPONENTS
+
+
+@compiled
+def place_in_grid(n_outer: Int, tile: Int) -> tuple[Int, Int, Int]:
+    """This thread's outer index, its first row, and the rows that the whole grid covers."""
+    block = i64(cuda.blockIdx.x) & 0x7FFFFFFF  # the masks allow a 32-bit division
+    n_outer &= 0x7FFFFFFF
+    first = block // n_outer * tile + cuda.threadIdx.x
+    return block % n_outer, first, (i64(cuda.gridDim.x) & 0x7FFFFFFF) // n_outer * tile
+
+
+@functools.cache
+def each(formula: Formula) -> Kernel:
+    def kernel(n_outer: Int, n_rows: Int, arguments: Any) -> None:
+        outer, row, _ = place_in_grid(n_outer, THREADS)
+        if row < n_rows:
+            formula(outer, row, *arguments)
+
+    return kernel
+
+
+@functools.cache
+def each_team(formula: Formula) -> Kernel:
+    def kernel(arguments: Any) -> None:
+        formula(i64(cuda.blockIdx.x), *arguments)
+
+    return kernel
+
+
+@functools.cache
+def add_terms(term: Formula) -> Kernel:
+    def kernel(rows: Rows, options: Array, limbs: Array) -> None:
+        own = cuda.local.array(LIMBS, i64)
+        for limb in range(LIMBS):
+            own[limb] = 0
+        target, row, stride = place_in_grid(len(limbs), THREADS)
+        while row < rows.label.shape[1]:
+            add_exactly(own, term(target, row, rows, options))
+            row += stride
+        for limb in range(LIMBS):
+            total = team_sum(own[limb])
+            if team_lane() == 0 and total != 0:
+                atomic_add(limbs[target], limb, total)
+
+    return kernel
+
+
+@functools.cache
+def differentiate(loss: Formula) -> Kernel:
+    def kernel(rows: Rows, work: Work, round_: Round) -> None:
+        counts, thread = cuda.shared.array(COUNTS, i32), i64(cuda.threadIdx.x)
+        counts[thread] = counts[thread + EXPONENTS] = 0  # a block has a thread for each exponent
+        cuda.syncthreads()
+        target, row, stride = place_in_grid(len(rows.margin), THREADS)
+        key = round_key(round_, ROWS)
+        while row < rows.margin.shape[1]:
+            g, h = loss(target, row, rows, work, round_.options)
+            if round_.subsample < 1.0 and is_left_out(round_, key, rows.first_row + row):
+                g = h = f32(0)
+            cuda.vector.store(work.gradient, (target, row, 0), cuda.float32x2(g, h), alignment=8)
+            cuda.atomic.add(counts, exponent_of(g), i32(1))
+            cuda.atomic.add(counts, EXPONENTS + exponent_of(h), i32(1))
+            row += stride
+        cuda.syncthreads()
+        for part in range(2):
+            if counts[part * EXPONENTS + thread] > 0:
+                atomic_add(
+                    round_.exponents[target, part], thread, counts[part * EXPONENTS + thread]
+                )
+
+    return kernel
+
+
+@compiled
+def predict(target: Int, row: Int, walk: Walk, batch: Batch, margin: Array) -> None:
+    total = margin[target, batch.start + row]
+    for tree in range(len(walk.roots)):
+        if walk.targets[at(tree)] == target:
+            node = i64(walk.roots[at(tree)])
+            for _ in range(walk.depths[at(tree)]):
+                node = step_down(walk, node, batch, row)
+            total += leaf_value(walk, node)
+    margin[target, batch.start + row] = total

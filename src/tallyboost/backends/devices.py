@@ -1,0 +1,53 @@
+"""Finding out which devices there are, and opening a backend on one."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+
+from tallyboost.backends.base import Backend
+from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.errors import XGBoostError
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+@functools.cache
+def _has_extra() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("cupy", "numba_cuda_mlir"))
+
+
+def cuda_is_installed() -> bool:
+    """Whether a GPU fit is possible here. Does not start CUDA, which a later fork would break."""
+    return _driver() is not None and _has_extra()
+
+
+@functools.cache
+def count_gpus() -> int:
+    driver, count = _driver(), ctypes.c_int(0)
+    if driver is not None and driver.cuInit(0) == 0:
+        driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value
+
+
+def open_backend(device: str, n_threads: int = 0) -> Backend:
+    """`device` is "cpu", "cuda" (the current GPU) or "cuda:N"; no threads means all."""
+    if device == "cpu":
+        return CpuBackend(n_threads)
+    ordinal = int(device[5:]) if ":" in device else None
+    if (ordinal or 0) >= count_gpus():
+        raise XGBoostError(f"device is {device!r}, but {count_gpus()} GPUs are visible.")
+    if not _has_extra():
+        raise XGBoostError(
+            f"device={device!r} needs tallyboost's `cuda12` or `cuda13` extra, whichever matches "
+            "the driver."
+        )
+    from tallyboost.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(ordinal, CpuBackend(n_threads))

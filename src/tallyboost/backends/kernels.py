@@ -1,0 +1,111 @@
+"""How a Python function and its arguments become machine code and 64-bit words.
+
+Both compilers produce plain object code that takes words: a pointer and its shape for an array,
+and the number itself for a scalar. That code is cached on disk under a hash of the package's
+sources, so a process that finds it there never imports a compiler.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import platformdirs
+
+from tallyboost.files import replace_file
+
+Kernel: TypeAlias = Callable[..., None]
+Signature: TypeAlias = Any
+"""`int`, `float`, an `ArrayKind`, or a pair of a tuple class and its members' signatures."""
+
+
+class ArrayKind(NamedTuple):
+    dtype: str
+    ndim: int
+
+
+_compiling = threading.RLock()
+
+
+def _unlock_in_child() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+def flatten(argument: Any, words: list[int | float], address: Callable[[Any], int]) -> Signature:
+    """Appends the words of `argument` and returns its signature."""
+    if isinstance(argument, tuple):
+        return type(argument), tuple([flatten(member, words, address) for member in argument])
+    if isinstance(argument, int | np.integer):
+        words.append(int(argument))
+        return int
+    if isinstance(argument, float | np.floating):
+        words.append(float(argument))
+        return float
+    assert argument.flags.c_contiguous, "kernels take contiguous arrays"
+    words.append(address(argument))
+    words.extend(argument.shape)
+    return ArrayKind(argument.dtype.str, argument.ndim)
+
+
+def compiler_type(signature: Signature, types: Any) -> Any:
+    """The type for `signature` in a compiler's `types` module."""
+    if signature is int or signature is float:
+        return types.int64 if signature is int else types.float64
+    if isinstance(signature, ArrayKind):
+        return types.Array(getattr(types, np.dtype(signature.dtype).name), signature.ndim, "C")
+    kind, members = signature
+    members = [compiler_type(member, types) for member in members]
+    return types.BaseTuple.from_types(members, None if kind is tuple else kind)
+
+
+def name_of(kernel: Kernel) -> str:
+    """Names a kernel together with the formulas it was specialised for."""
+    inner = "".join(f"+{name_of(cell.cell_contents)}" for cell in kernel.__closure__ or ())
+    return f"{kernel.__module__}.{kernel.__qualname__}{inner}"
+
+
+@functools.cache
+def _source_hash() -> str:
+    digest, package = hashlib.sha256(), Path(__file__).parents[1]
+    for path in sorted(package.rglob("*.py")):
+        source = path.read_bytes()
+        if b"formulas.primitives" in source or path.parent.name in ("formulas", "backends"):
+            digest.update(source)
+    return digest.hexdigest()[:16]
+
+
+@functools.cache
+def version_of(distribution: str) -> str:
+    return f"{distribution} {metadata.version(distribution)}"
+
+
+def cached_code(
+    kernel: Kernel, signature: Signature, target: str, build: Callable[[], tuple[str, bytes]]
+) -> tuple[str, bytes]:
+    """A kernel's entry symbol and object code, from the cache or else from `build`."""
+    folder = os.environ.get("TALLYBOOST_CACHE_DIR") or platformdirs.user_cache_dir("tallyboost")
+    key = hashlib.sha256(f"{name_of(kernel)} {signature} {target}".encode()).hexdigest()[:32]
+    path = Path(folder, _source_hash(), key)
+    with _compiling:
+        with contextlib.suppress(OSError):
+            checksum, _, content = path.read_bytes().partition(b"\n")
+            if checksum == hashlib.sha256(content).hexdigest().encode():
+                stored_symbol, _, code = content.partition(b"\n")
+                return stored_symbol.decode(), code
+        symbol, code = build()
+        content = b"\n".join([symbol.encode(), code])
+        with contextlib.suppress(OSError):  # without a writable folder, each process compiles
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_file(path, b"\n".join([hashlib.sha256(content).hexdigest().encode(), content]))
+        return symbol, code

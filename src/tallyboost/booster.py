@@ -1,0 +1,347 @@
+"""`Booster`: a model that can be trained, evaluated, asked for predictions, saved and loaded."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost import params as parameters
+from tallyboost.backends.base import Backend
+from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_backend
+from tallyboost.boosting import prediction, settings
+from tallyboost.boosting.metrics import find_metric
+from tallyboost.boosting.state import State
+from tallyboost.errors import XGBoostError
+from tallyboost.files import replace_file
+from tallyboost.matrix import DMatrix
+from tallyboost.model.forest import Forest
+from tallyboost.model.reading import read_model
+from tallyboost.model.writing import write_model
+from tallyboost.pages.dataset import Dataset, table_batches
+from tallyboost.tables import info
+from tallyboost.tables.dense import DenseTable
+
+PICKLE_FORMAT = 1
+GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
+
+Parameters = Mapping[str, Any] | Iterable[tuple[str, Any]]
+ModelFile = str | os.PathLike[str] | bytes | bytearray
+CustomObjective = Callable[[NDArray[np.float32], DMatrix], tuple[Any, Any]]
+CustomMetric = Callable[[NDArray[np.float32], DMatrix], Any]
+
+
+def _dataset_of(matrix: Any, name: str) -> Dataset:
+    if not isinstance(matrix, DMatrix):
+        raise TypeError(f"{name} must be a DMatrix, not {type(matrix).__name__}.")
+    return matrix._dataset
+
+
+def _shaped(values: Any, strict_shape: bool = False) -> Any:
+    return values if strict_shape or values.shape[1] > 1 else values.reshape(-1)
+
+
+def _in_range(forest: Forest, iteration_range: tuple[int, int]) -> Forest:
+    start, stop = iteration_range
+    if not 0 <= start <= (stop or len(forest.rounds)) <= len(forest.rounds):
+        raise XGBoostError(
+            f"iteration_range is {iteration_range}, but the model has {len(forest.rounds)} rounds."
+        )
+    return forest.select(range(start, stop or len(forest.rounds)))
+
+
+class Booster:
+    """`params` override those stored in `model_file`, which is a path, bytes or another booster.
+
+    The first matrix in `cache` tells a new booster its numbers of features and outputs.
+    """
+
+    def __init__(
+        self,
+        params: Parameters | None = None,
+        cache: Sequence[DMatrix] | None = None,
+        model_file: "Booster | ModelFile | None" = None,
+    ) -> None:
+        self._state = State()
+        if isinstance(model_file, Booster):
+            self._state = model_file._state.copy()
+        elif model_file is not None:
+            self.load_model(model_file)
+        self.set_param(params or {})
+        for matrix in cache or ():
+            self._state.meet(_dataset_of(matrix, "Each item of cache"))
+
+    def set_param(self, params: Parameters | str, value: Any = None) -> None:
+        values, complaints = parameters.parse(
+            {params: value} if isinstance(params, str) else params
+        )
+        self._state.set_params(values)
+        for complaint in complaints if self._state.params.validate_parameters else ():
+            self._state.params.warn(complaint)
+
+    # Training
+
+    def update(self, dtrain: DMatrix, iteration: int, fobj: CustomObjective | None = None) -> None:
+        """Adds a round. Random draws follow the model's own count of rounds, not `iteration`."""
+        dataset = _dataset_of(dtrain, "dtrain")
+        if fobj is None:
+            self._state.boost(dataset)
+            return
+        with self._state.lock:
+            margin = self._state.begin(dataset, estimate=False).current(dataset).download()
+        gradient, hessian = fobj(_shaped(margin), dtrain)
+        self.boost(dtrain, iteration, grad=gradient, hess=hessian)
+
+    def boost(self, dtrain: DMatrix, iteration: int, grad: Any, hess: Any) -> None:
+        """Adds a round from the caller's gradients and hessians, each [row, target]."""
+        dataset = _dataset_of(dtrain, "dtrain")
+        with self._state.lock:
+            width = len(self._state.begin(dataset, estimate=False).model.base_score)
+            gradient = info.per_row(grad, "grad", dataset.n_rows, width=width)
+            hessian = info.per_row(hess, "hess", dataset.n_rows, width=width)
+            self._state.boost(dataset, np.stack([gradient, hessian], axis=-1))
+
+    def reset(self) -> "Booster":
+        """Frees the memory of training, on the host and the device, and keeps the model."""
+        self._state.release()
+        return self
+
+    def scores(
+        self, data: DMatrix, feval: CustomMetric | None = None, output_margin: bool = True
+    ) -> list[tuple[str, float]]:
+        """Each metric's name and value on `data`; those of `feval` come last."""
+        state, dataset = self._state, _dataset_of(data, "An evaluation set")
+        with state.lock:
+            state.meet(dataset)
+            session, names = state.session(), state.params.eval_metric
+            if not names and not state.params.disable_default_eval_metric:
+                names = (session.objective.metric,)
+            metrics, ledger = tuple(map(find_metric, names)), session.current(dataset)
+            values = ledger.score(metrics) if metrics else []
+            scores = [(metric.name, value) for metric, value in zip(metrics, values, strict=True)]
+        if feval is not None:
+            own = feval(self.predict(data, output_margin=output_margin), data)
+            scores += [
+                (name, float(value)) for name, value in (own if isinstance(own, list) else [own])
+            ]
+        return scores
+
+    def eval_set(
+        self,
+        evals: Sequence[tuple[DMatrix, str]],
+        iteration: int = 0,
+        feval: CustomMetric | None = None,
+        output_margin: bool = True,
+    ) -> str:
+        return f"[{iteration}]" + "".join(
+            f"\t{name}-{metric}:{value!r}"
+            for data, name in evals
+            for metric, value in self.scores(data, feval, output_margin)
+        )
+
+    def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
+        return self.eval_set([(data, name)], iteration)
+
+    # Prediction
+
+    def _backend_for(self, data_device: str, work: int) -> Backend:
+        """Every device gives the same bits, so this is only a matter of speed."""
+        params, device = self._state.params, data_device
+        if device == "cpu" and params.wanted_device != "cpu" and work >= GPU_WORTHY:
+            present = int(params.wanted_device[5:] or 0) < count_gpus() and cuda_is_installed()
+            device = params.wanted_device if present else "cpu"
+        return open_backend(device, params.nthread)
+
+    def predict(
+        self,
+        data: DMatrix,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        training: bool = False,
+        iteration_range: tuple[int, int] = (0, 0),
+        strict_shape: bool = False,
+    ) -> NDArray[np.float32]:
+        """A NumPy array, [row] for one output unless `strict_shape`, and else [row, output].
+
+        `iteration_range` is a half-open range of rounds, in which a stop of 0 means the end.
+        No trees are dropped in training, so `training` gives the same result either way.
+        """
+        state, dataset = self._state, _dataset_of(data, "data")
+        state.check_columns(dataset.n_columns, data.feature_names if validate_features else None)
+        with state.lock:
+            session = state.session_following(dataset)
+            if session is not None and tuple(iteration_range) == (0, 0):
+                objective = None if output_margin else session.objective
+                return _shaped(session.current(dataset).download(objective), strict_shape)
+        model = state.model()
+        forest = _in_range(model.forest, iteration_range)
+        backend = self._backend_for(dataset.device, dataset.n_rows * len(forest.sizes))
+        pages, base_margin = dataset.batches(backend, forest), dataset.info.base_margin
+        parts = prediction.predict(
+            model, forest, pages, dataset.n_rows, base_margin, output_margin, backend
+        )
+        return _shaped(np.concatenate([backend.to_host(part) for part in parts]), strict_shape)
+
+    def inplace_predict(
+        self,
+        data: Any,
+        *,
+        iteration_range: tuple[int, int] = (0, 0),
+        predict_type: str = "value",
+        missing: float = np.nan,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        strict_shape: bool = False,
+    ) -> Any:
+        """As `predict`, straight from an array: a CuPy result for GPU input, else NumPy.
+
+        An array has no names to validate, and its number of columns is always checked.
+        """
+        if predict_type not in ("value", "margin"):
+            raise XGBoostError(f"predict_type is {predict_type!r}; it can be 'value' or 'margin'.")
+        table, model = DenseTable(data, missing), self._state.model()
+        self._state.check_columns(table.n_columns, None)
+        margin = None if base_margin is None else info.check_margin(base_margin, table.n_rows)
+        forest = _in_range(model.forest, iteration_range)
+        backend = self._backend_for(table.device, table.n_rows * len(forest.sizes))
+        pages, as_margin = table_batches(table, backend), predict_type == "margin"
+        parts = prediction.predict(model, forest, pages, table.n_rows, margin, as_margin, backend)
+        library = np if table.device == "cpu" else sys.modules["cupy"]
+        parts = [backend.to_host(part) for part in parts] if library is np else parts
+        return _shaped(parts[0] if len(parts) == 1 else library.concatenate(parts), strict_shape)
+
+    # Files and copies
+
+    def save_raw(self, raw_format: str = "ubj") -> bytearray:
+        return write_model(self._state.model_to_save(), raw_format)
+
+    def save_model(self, fname: str | os.PathLike[str]) -> None:
+        """JSON if the name ends in .json, else UBJSON. The file is replaced atomically."""
+        replace_file(
+            fname, self.save_raw("json" if Path(fname).suffix.lower() == ".json" else "ubj")
+        )
+
+    def load_model(self, fname: ModelFile) -> None:
+        """From a path or from `save_raw` bytes. If it is refused, the booster is as it was."""
+        if isinstance(fname, bytes | bytearray):
+            content, origin = bytes(fname), "the given bytes"
+        else:
+            try:
+                content, origin = Path(fname).expanduser().read_bytes(), os.fspath(fname)
+            except OSError as error:
+                raise XGBoostError(
+                    f"Cannot load the model in {fname}: {error.strerror}."
+                ) from error
+        self._state.adopt(read_model(content, origin))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data, which names none of this package's classes but `Booster`."""
+        state = self._state
+        return {
+            "format": PICKLE_FORMAT,
+            "model": bytes(self.save_raw()) if state.has_model else None,
+            "params": state.given,
+            "shape": state.shape,
+            "attributes": state.attributes,
+            "feature_names": state.feature_names,
+            "feature_types": state.feature_types,
+        }
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        if stored.get("format") != PICKLE_FORMAT:
+            raise XGBoostError("The pickle was made by a newer tallyboost; upgrade to load it.")
+        state = self._state = State()
+        if stored["model"] is not None:
+            self.load_model(stored["model"])
+        self.set_param(stored["params"])
+        state.shape, state.attributes = stored["shape"], dict(stored["attributes"])
+        state.feature_names, state.feature_types = stored["feature_names"], stored["feature_types"]
+
+    def copy(self) -> "Booster":
+        return Booster(model_file=self)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, _: Any) -> "Booster":
+        return self.copy()
+
+    def __getitem__(self, rounds: int | slice) -> "Booster":
+        """A booster with some of the rounds."""
+        n_rounds = self.num_boosted_rounds()
+        chosen = range(n_rounds)[rounds]
+        chosen = chosen if isinstance(chosen, range) else range(chosen, chosen + 1)
+        past_the_end = isinstance(rounds, slice) and (rounds.stop or 0) > n_rounds
+        if not chosen or chosen.step < 0 or past_the_end:
+            raise IndexError(f"{rounds} is not an ascending part of {n_rounds} rounds.")
+        part, model = self.copy(), self._state.model_to_save()
+        model.forest = model.forest.select(chosen)
+        part._state.adopt(model)
+        part.set_attr(best_iteration=None, best_score=None)
+        return part
+
+    def __iter__(self) -> Iterator["Booster"]:
+        return (self[index] for index in range(self.num_boosted_rounds()))
+
+    # Facts about the model
+
+    def num_boosted_rounds(self) -> int:
+        return self._state.n_rounds
+
+    def num_features(self) -> int:
+        return self._state.n_features
+
+    def attr(self, key: str) -> str | None:
+        return self._state.attributes.get(key)
+
+    def attributes(self) -> dict[str, str]:
+        return dict(self._state.attributes)
+
+    def set_attr(self, **kwargs: Any) -> None:
+        """Stores each value as text with the model; None removes it."""
+        if settings.ATTRIBUTE in kwargs:
+            raise XGBoostError(f"The attribute {settings.ATTRIBUTE!r} holds the saved parameters.")
+        merged = self._state.attributes | kwargs
+        self._state.attributes = {
+            key: str(text) for key, text in merged.items() if text is not None
+        }
+
+    def _from_early_stopping(self, key: str) -> str:
+        if (text := self.attr(key)) is None:
+            raise AttributeError(f"{key} exists only after early stopping.")
+        return text
+
+    @property
+    def best_iteration(self) -> int:
+        return int(self._from_early_stopping("best_iteration"))
+
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
+    @property
+    def best_score(self) -> float:
+        return float(self._from_early_stopping("best_score"))
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self._state.feature_names and list(self._state.feature_names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._state.feature_names = info.check_names(names, self.num_features() or None)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return self._state.feature_types and list(self._state.feature_types)
+
+    @feature_types.setter
+    def feature_types(self, kinds: Sequence[str] | None) -> None:
+        self._state.feature_types = info.check_types(kinds, self.num_features() or None)

@@ -1,0 +1,1 @@
+"""The round loop and the grower, over any backend, pages and communicator."""

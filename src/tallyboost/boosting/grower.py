@@ -1,0 +1,143 @@
+"""Grows one round's trees from gradients: the same steps on any backend, pages and ranks."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.backends.base import Backend, Growth
+from tallyboost.boosting.harvest import N_FIELDS, trees_in
+from tallyboost.boosting.layout import Layout
+from tallyboost.boosting.schedules import Jobs, Planner, fixed_schedule, root_jobs
+from tallyboost.collective import Communicator
+from tallyboost.formulas.bundles import (
+    SLOT,
+    Bins,
+    ColumnSample,
+    Level,
+    Nodes,
+    Page,
+    Round,
+    Rules,
+    Work,
+)
+from tallyboost.formulas.nodes import copy_value, make_root, open_job, settle
+from tallyboost.formulas.primitives import Array
+from tallyboost.formulas.sampling import draw_features
+
+
+class Ground(NamedTuple):
+    """What a grower works on; it outlives a grower whose trees outgrow their tables."""
+
+    backend: Backend
+    communicator: Communicator
+    pages: list[Page]
+    work: list[Work]
+    bins: Bins
+    rules: Rules
+    columns: ColumnSample
+    round: Round
+
+
+class Grower:
+    def __init__(self, ground: Ground, layout: Layout) -> None:
+        self.ground, self.layout, backend = ground, layout, ground.backend
+        size = layout.n_trees * layout.capacity
+        self.buffer = backend.zeros((N_FIELDS, size), np.int32)
+        nodes = Nodes(
+            sums=backend.empty((size, 2), np.int64),
+            left_sums=backend.empty((size, 2), np.int64),
+            bounds=backend.empty((size, 2), np.float32),
+            route=backend.zeros(4 * size, np.int32),
+            job=backend.zeros(size, np.int32),
+            depth=backend.empty(size, np.int32),
+            key=backend.empty(size, np.uint64),
+        )
+        pool = backend.scratch("pool", (layout.n_slots, 2 * len(ground.bins.cuts)), np.int64)
+        trees = trees_in(self.buffer, layout.capacity)
+        self.growth = Growth(ground.bins, pool, trees, nodes, ground.rules, ground.round)
+        self._recordings: dict[Hashable, Callable[[], None]] = {}
+        self._levels: dict[Hashable, Level] = {}
+        if not layout.fixed:
+            self._planner = Planner(layout.n_trees, layout.capacity, layout.n_slots, layout.limits)
+            self._stand_in = backend.empty(size, np.int32)
+
+    def grow(self) -> None:
+        """Leaves the trees in `growth`. With a fixed layout, this can be recorded whole."""
+        for trees in self.layout.batches():
+            if self.layout.fixed:
+                for depth, jobs in enumerate(
+                    [root_jobs(trees), *fixed_schedule(trees, self.layout.limits.max_depth)]
+                ):
+                    self._run_pass(self._level((trees, depth), trees, jobs), jobs, roots=depth == 0)
+            else:
+                self._grow_by_plan(trees)
+        if not self.layout.fixed and self.layout.speculates:
+            backend, stand_in, value = self.ground.backend, self._stand_in, self.growth.trees.value
+            backend.write(stand_in, self._planner.stand_ins())
+            self.repeat("prune", lambda: backend.each(copy_value, 1, len(value), value, stand_in))
+
+    def _grow_by_plan(self, trees: range) -> None:
+        backend, roots = self.ground.backend, True
+        jobs: Jobs | None = root_jobs(trees)
+        self._planner.begin(trees)
+        while jobs is not None:
+            key = trees, len(jobs), roots, jobs[:, SLOT].max() >= 0
+            level = self._level(key, trees, jobs)
+            backend.write(level.jobs, jobs)
+            self.repeat(key, functools.partial(self._run_pass, level, jobs, roots=roots))
+            jobs, roots = self._planner.next_jobs(backend.to_host(self.buffer[:2])), False
+
+    def _run_pass(self, level: Level, jobs: Jobs, *, roots: bool) -> None:
+        ground, growth, backend = self.ground, self.growth, self.ground.backend
+        tables = growth.trees, growth.nodes, growth.rules, growth.round
+        backend.each(open_job, 1, len(jobs), level, *tables)
+        slots = jobs[jobs[:, SLOT] >= 0, SLOT]
+        if len(slots) == 0:
+            return
+        for index, (page, work) in enumerate(zip(ground.pages, ground.work, strict=True)):
+            backend.accumulate(page, work, level, growth, roots=roots, first=index == 0)
+        self.allreduce(growth.pool, slots)
+        if roots:
+            backend.each_team(make_root, len(jobs), level, growth.pool, growth.bins, *tables)
+        if level.draws.shape[1] > 0:
+            arguments = level, growth.nodes, growth.round, ground.columns
+            backend.each_team(draw_features, len(level.nodes), *arguments)
+        backend.search(level, growth)
+        backend.each(settle, 1, len(level.nodes), level, growth.bins, *tables)
+
+    def _level(self, key: Hashable, trees: range, jobs: Jobs) -> Level:
+        if key not in self._levels:
+            backend, columns, n_items = self.ground.backend, self.ground.columns, 2 * len(jobs)
+            n_features = len(columns.weights) if jobs[:, SLOT].max() >= 0 else 0
+            n_draws = n_features if columns.by_node < n_features else 0
+            self._levels[key] = Level(
+                jobs=backend.adopt(jobs.copy()),
+                nodes=backend.scratch("searched nodes", (n_items,), np.int32),
+                best=backend.scratch("best", (n_items,), np.int64),
+                candidates=backend.scratch("candidates", (n_items, n_features, 3), np.int64),
+                draws=backend.scratch("draws", (n_items, n_draws), np.int64),
+                first_tree=trees.start,
+                n_trees=len(trees),
+            )
+        return self._levels[key]
+
+    def repeat(self, key: Hashable, steps: Callable[[], None]) -> None:
+        """Runs steps that are the same each time, from a recording unless ranks talk in between."""
+        if self.ground.communicator.world_size > 1:
+            steps()
+            return
+        if key not in self._recordings:
+            self._recordings[key] = self.ground.backend.record(steps)
+        self._recordings[key]()
+
+    def allreduce(self, sums: Array, rows: NDArray[np.int32]) -> None:
+        """Replaces some rows of an array by their sums over the ranks."""
+        backend, communicator = self.ground.backend, self.ground.communicator
+        if communicator.world_size > 1:
+            span, rows = sums[int(rows.min()) : int(rows.max()) + 1], rows - rows.min()
+            block = backend.to_host(span)
+            block[rows] = communicator.allreduce(block[rows])
+            backend.write(span, block)

@@ -1,0 +1,61 @@
+"""Sizes the grower's tables and histogram pool, alike on every rank."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tallyboost.backends.base import Backend
+from tallyboost.boosting.ordering import Limits
+from tallyboost.boosting.schedules import MAX_FIXED_DEPTH
+from tallyboost.collective import Communicator
+from tallyboost.formulas.bundles import MAX_JOBS
+from tallyboost.params import Params
+
+UNLIMITED = 2**31 - 1
+CELL_BYTES = 16
+FIRST_CAPACITY = 4096
+
+
+class Layout(NamedTuple):
+    limits: Limits
+    fixed: bool  # see `schedules`
+    n_trees: int
+    batch: int  # trees that grow together
+    capacity: int  # nodes a tree; doubled whenever a planned tree runs out
+    n_slots: int
+
+    @property
+    def speculates(self) -> bool:
+        return self.limits.max_splits < UNLIMITED
+
+    @property
+    def node_type(self) -> str:
+        """Rows never move to a fixed tree's last level, so a byte numbers them to depth 8."""
+        return "uint8" if self.fixed and self.limits.max_depth <= 8 else "int32"
+
+    def batches(self) -> Iterator[range]:
+        for first in range(0, self.n_trees, self.batch):
+            yield range(first, min(first + self.batch, self.n_trees))
+
+
+def choose_layout(
+    params: Params, n_trees: int, n_cells: int, total_rows: int, backend: Backend,
+    communicator: Communicator,
+) -> Layout:  # fmt: skip
+    depth = params.max_depth or UNLIMITED
+    full = 1 << min(depth, 31)
+    max_splits = params.max_leaves - 1 if 0 < params.max_leaves < full else UNLIMITED
+    limits = Limits(depth, max_splits, params.grow_policy == "lossguide")
+
+    own = [
+        min(size // (CELL_BYTES * n_cells), params.max_cached_hist_node)
+        for size in backend.pool_bytes()
+    ]
+    ideal, most = (max(min(slots), 2) for slots in zip(*communicator.allgather(own), strict=True))
+    fixed = depth <= MAX_FIXED_DEPTH and max_splits == UNLIMITED and full // 2 <= most
+    if fixed:
+        per_tree, capacity = full // 2, 2 * full
+    else:
+        per_tree = max(min(full // 2, 2 * max_splits, total_rows), 2)
+        capacity = min(8 * per_tree, FIRST_CAPACITY)
+    batch = max(min(n_trees, ideal // per_tree, MAX_JOBS // max(per_tree // 2, 1)), 1)
+    return Layout(limits, fixed, n_trees, batch, capacity, min(batch * per_tree, most))

@@ -1,0 +1,148 @@
+"""What goes with each loss: its link, valid labels, intercept and entry in the model file."""
+
+import decimal
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tallyboost.backends.base import Backend, Formula
+from tallyboost.boosting.sums import Term
+from tallyboost.errors import XGBoostError
+from tallyboost.formulas import losses, metrics
+from tallyboost.formulas.primitives import Array
+from tallyboost.params import Params
+from tallyboost.tables.info import Floats, refuse_where
+
+Summer = Callable[[Sequence[Term]], list[list[float]]]
+EDGE = 1e-6  # how close an intercept's probability may come to zero or one
+
+
+class Link(NamedTuple):
+    formula: Formula
+    whole_rows: bool  # it reads all of a row's targets at once
+
+    def apply(self, backend: Backend, margin: Array, prediction: Array) -> None:
+        n_outer = 1 if self.whole_rows else len(margin)
+        backend.each(self.formula, n_outer, margin.shape[1], margin, prediction)
+
+
+def _log(value: float) -> float:
+    """Correctly rounded, which the platform's own logarithm need not be."""
+    return float(decimal.Context(prec=34).ln(decimal.Decimal.from_float(value)))
+
+
+def check_classes(label: Floats, n_classes: int) -> None:
+    if len(label) != 1:
+        raise XGBoostError(f"label must be one column of classes, but it has {len(label)}.")
+    bad = (label < 0) | (label >= n_classes) | (label != np.floor(label))
+    refuse_where(bad, label, "label", f"be a whole number below num_class={n_classes}, from 0")
+
+
+class Objective:
+    """Squared error, and the defaults for other losses."""
+
+    loss: Formula = staticmethod(losses.squared_error)
+    link: Link | None = None
+    loss_reads_prediction = False
+    predicts_class = False
+
+    def __init__(self, name: str, metric: str) -> None:
+        self.name, self.metric = name, metric
+
+    def options(self, params: Params) -> tuple[float, ...]:
+        """What the loss finds in `round.options`; the intercept's terms read them too."""
+        return (1.0,)
+
+    def sections(self, params: Params) -> dict[str, dict[str, str]]:
+        return {}
+
+    def count_targets(self, params: Params, n_label_columns: int) -> int:
+        return params.num_class if params.num_class > 1 else params.num_target or n_label_columns
+
+    def check_label(self, label: Floats, n_targets: int) -> None:
+        if len(label) != n_targets:
+            raise XGBoostError(
+                f"{self.name} needs a label column for each of the model's {n_targets} outputs, "
+                f"but there are {len(label)}. For classes, use the objective 'multi:softprob'."
+            )
+
+    def intercept(self, params: Params, n_targets: int, add_up: Summer) -> list[float]:
+        options = self.options(params)
+        terms = losses.weighted_label, losses.positive_weight
+        labels, weights = add_up([Term(term, n_targets, options) for term in terms])
+        return [label / (weight or 1.0) for label, weight in zip(labels, weights, strict=True)]
+
+    def to_margin(self, base_score: Floats) -> Floats:
+        if not np.isfinite(base_score).all():
+            raise XGBoostError(f"base_score must be finite in float32, but it is {base_score}.")
+        return base_score
+
+
+class Logistic(Objective):
+    loss = staticmethod(losses.logistic)
+    link = Link(losses.sigmoid_link, whole_rows=False)
+
+    def options(self, params: Params) -> tuple[float, ...]:
+        return (params.scale_pos_weight,)
+
+    def sections(self, params: Params) -> dict[str, dict[str, str]]:
+        return {"reg_loss_param": {"scale_pos_weight": str(np.float32(params.scale_pos_weight))}}
+
+    def check_label(self, label: Floats, n_targets: int) -> None:
+        super().check_label(label, n_targets)
+        refuse_where((label < 0) | (label > 1), label, "label", f"be in [0, 1] for {self.name}")
+
+    def to_margin(self, base_score: Floats) -> Floats:
+        if not ((base_score >= 0) & (base_score <= 1)).all():
+            raise XGBoostError(f"base_score must be in [0, 1] for {self.name}, not {base_score}.")
+        odds_against = 1 / base_score.clip(EDGE, 1 - np.float32(EDGE)) - 1  # float32, as XGBoost
+        return np.array([-_log(odds) for odds in odds_against.tolist()], np.float32)
+
+
+class Softmax(Objective):
+    loss = staticmethod(losses.softmax)
+    link = Link(losses.softmax_link, whole_rows=True)
+    loss_reads_prediction = True
+
+    def __init__(self, name: str, *, predicts_class: bool) -> None:
+        super().__init__(name, "mlogloss")
+        self.predicts_class = predicts_class
+
+    def sections(self, params: Params) -> dict[str, dict[str, str]]:
+        return {"softmax_multiclass_param": {"num_class": str(params.num_class)}}
+
+    def count_targets(self, params: Params, n_label_columns: int) -> int:
+        if params.num_class < 1:
+            raise XGBoostError(f"{self.name} needs num_class, the number of classes.")
+        return params.num_class
+
+    def check_label(self, label: Floats, n_targets: int) -> None:
+        check_classes(label, n_targets)
+
+    def intercept(self, params: Params, n_targets: int, add_up: Summer) -> list[float]:
+        classes, (total,) = add_up(
+            [Term(losses.class_weight, n_targets), Term(metrics.row_weight, 1)]
+        )
+        logs = [_log(weight / total + EDGE) for weight in classes]
+        return [value - math.fsum(logs) / n_targets for value in logs]
+
+
+OBJECTIVES = {
+    objective.name: objective
+    for objective in (
+        Objective("reg:squarederror", "rmse"),
+        Logistic("reg:logistic", "rmse"),
+        Logistic("binary:logistic", "logloss"),
+        Softmax("multi:softprob", predicts_class=False),
+        Softmax("multi:softmax", predicts_class=True),
+    )
+}
+OBJECTIVES["reg:linear"] = OBJECTIVES["reg:squarederror"]
+
+
+def find_objective(name: str) -> Objective:
+    if name not in OBJECTIVES:
+        raise XGBoostError(f"The objective {name!r} is not one of {', '.join(OBJECTIVES)}.")
+    return OBJECTIVES[name]

@@ -1,0 +1,75 @@
+"""How parameters enter a model and come back out of it, so that the saved model is the state."""
+
+import dataclasses
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tallyboost.boosting.objectives import find_objective
+from tallyboost.errors import XGBoostError
+from tallyboost.model.ensemble import Ensemble
+from tallyboost.params import SAVED, Params, check
+
+ATTRIBUTE = "tallyboost"
+FORMAT = 1
+OF_THE_MODEL = ("objective", "num_class", "num_target", "base_score", "scale_pos_weight")
+"""Parameters that have their own places in XGBoost's format."""
+
+
+def new_model(params: Params, n_features: int, n_label_columns: int) -> Ensemble:
+    """A model without trees. Unless given, its intercept is 0.5 until one is estimated."""
+    objective = find_objective(params.objective)
+    n_targets = objective.count_targets(params, n_label_columns)
+    n_classes = n_targets if params.num_class > 1 or objective.loss_reads_prediction else 0
+    model = Ensemble(objective.name, {}, np.full(n_targets, 0.5, np.float32), n_features, n_classes)
+    return with_params(model, params)
+
+
+def with_params(model: Ensemble, params: Params) -> Ensemble:
+    """The model under the objective and intercept that `params` ask for."""
+    objective, base_score = find_objective(params.objective), model.base_score
+    n_targets = objective.count_targets(params, len(base_score))
+    if n_targets != len(base_score):
+        raise XGBoostError(
+            f"num_class or num_target asks for {n_targets} outputs, but the model has "
+            f"{len(base_score)}."
+        )
+    if params.base_score is not None:
+        if np.size(params.base_score) not in (1, n_targets):
+            raise XGBoostError(
+                f"base_score needs 1 or {n_targets} values, not {params.base_score}."
+            )
+        with np.errstate(over="ignore"):
+            base_score = np.resize(np.array(params.base_score, np.float32), n_targets)
+    objective.to_margin(base_score)
+    return dataclasses.replace(
+        model,
+        objective=objective.name,
+        objective_options=objective.sections(params),
+        base_score=base_score,
+    )
+
+
+def to_attribute(params: Params) -> str:
+    """The round is not stored, being the model's length."""
+    saved = {name: getattr(params, name) for name in SAVED}
+    return msgspec.json.encode({"format": FORMAT, "params": saved}, order="sorted").decode()
+
+
+def stored_params(model: Ensemble) -> dict[str, Any]:
+    """The parameters that a model was trained with, as far as its file tells."""
+    stored = {"objective": model.objective, "num_class": model.n_classes}
+    for section in model.objective_options.values():
+        stored |= {name: value for name, value in section.items() if name in OF_THE_MODEL}
+    if ATTRIBUTE in model.attributes:
+        try:
+            record = json.loads(model.attributes[ATTRIBUTE])
+            version, saved = record["format"], dict(record["params"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise XGBoostError(f"The model's {ATTRIBUTE!r} attribute is damaged.") from None
+        if version != FORMAT or not saved.keys() <= set(SAVED):
+            raise XGBoostError("The model was saved by a newer tallyboost; upgrade to load it.")
+        stored |= saved
+    return {name: check(name, value) for name, value in stored.items()}

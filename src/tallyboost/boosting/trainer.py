@@ -1,0 +1,229 @@
+"""The round: gradients, fixed point, trees, margins."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tallyboost.backends.base import Formula
+from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.boosting.grower import Ground, Grower
+from tallyboost.boosting.harvest import Archive
+from tallyboost.boosting.layout import Layout, choose_layout
+from tallyboost.boosting.ledger import Ledger
+from tallyboost.boosting.objectives import Objective
+from tallyboost.boosting.schedules import OutOfNodes
+from tallyboost.errors import XGBoostError
+from tallyboost.formulas import losses
+from tallyboost.formulas.bundles import Bins, ColumnSample, Page, Round, Rules, Work
+from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale
+from tallyboost.formulas.nodes import next_round
+from tallyboost.formulas.primitives import Array
+from tallyboost.formulas.routing import add_leaf
+from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.forest import Forest
+from tallyboost.params import Params
+from tallyboost.tables.info import Floats
+
+LEAST_FEATURE_WEIGHT = 1e-30
+CELLS_AHEAD = 1 << 35  # how far the host may run ahead of a GPU: about half a second of rounds
+
+
+def _directions(params: Params, names: list[str], n_features: int) -> list[int]:
+    given = params.monotone_constraints
+    if isinstance(given, dict):
+        if unknown := given.keys() - set(names):
+            raise XGBoostError(f"monotone_constraints names unknown features: {sorted(unknown)}.")
+        given = tuple(given.get(name, 0) for name in names)
+    if len(given) > n_features:
+        raise XGBoostError(f"{len(given)} monotone_constraints for {n_features} features.")
+    return [*given, *[0] * (n_features - len(given))] if any(given) else []
+
+
+def _rules(params: Params, monotone: Array) -> Rules:
+    """Parameters are rounded to float32, as XGBoost's are."""
+    given = params.reg_alpha, params.reg_lambda, params.min_child_weight, params.gamma
+    l1, l2, min_hessian, min_gain, max_weight = np.array(
+        [*given, params.max_delta_step], "f4"
+    ).tolist()
+    bounded = max_weight > 0 or len(monotone) > 0
+    return Rules(l1, l2, min_hessian, min_gain, max_weight or math.inf, bounded, monotone)
+
+
+def _column_sample(
+    params: Params, weights: Floats, adopt: Callable[[Floats], Array]
+) -> ColumnSample:
+    counts = [len(weights)]
+    for share in (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode):
+        counts.append(max(int(np.float32(share) * np.float32(counts[-1])), 1))
+    weights = np.maximum(weights / (weights.max() or 1), LEAST_FEATURE_WEIGHT)
+    return ColumnSample(counts[1], counts[2], counts[3], adopt(weights))
+
+
+class Trainer:
+    """Adds rounds to `model` and to the ledger. New trees reach the model only on `collect`."""
+
+    def __init__(
+        self, params: Params, objective: Objective, model: Ensemble, ledger: Ledger
+    ) -> None:
+        self.params, self.ledger, self._objective, self._model = params, ledger, objective, model
+        dataset, backend, n_trees = ledger.dataset, ledger.backend, len(model.base_score)
+        self._host_bins = dataset.bins(params.max_bin)
+        binned = dataset.binned(self._host_bins, backend)
+        assert binned is not None
+        n_cells = len(binned.bins.cuts)
+        layout = choose_layout(
+            params, n_trees, n_cells, ledger.total_rows, backend, dataset.communicator
+        )
+        weights = ledger.info.feature_weights
+        weights = np.ones(model.n_features, np.float32) if weights is None else weights
+        directions = _directions(params, ledger.info.feature_names or [], model.n_features)
+        self._rate = params.learning_rate
+        self._ground = Ground(
+            backend,
+            dataset.communicator,
+            pages=binned.pages_on(backend),
+            work=[
+                Work(
+                    gradient=backend.empty((*rows.margin.shape, 2), np.float32),
+                    node_of=backend.empty(rows.margin.shape, layout.node_type),
+                )
+                for rows in ledger.pages
+            ],
+            bins=Bins(*map(backend.adopt, binned.bins)),
+            rules=_rules(params, backend.adopt(np.array(directions, np.int32))),
+            columns=_column_sample(params, weights, backend.adopt),
+            round=Round(
+                number=backend.adopt(np.array([len(model.forest.rounds)], np.int64)),
+                fault=backend.zeros(1, np.int64),
+                rate=backend.adopt(np.array([self._rate], np.float32)),
+                options=backend.adopt(np.array(objective.options(params), np.float32)),
+                exponents=backend.zeros((n_trees, 2, EXPONENTS), np.int64),
+                scale=backend.empty((n_trees, 2), np.float32),
+                seed=params.seed,
+                subsample=params.subsample,
+            ),
+        )
+        self._followers: dict[Ledger, list[Page] | None] = {}
+        self._label_is_checked = False
+        self._use_layout(layout)
+
+    def _use_layout(self, layout: Layout) -> None:
+        backend = self._ground.backend
+        self._grower = grower = Grower(self._ground, layout)
+        cells = self.ledger.total_rows * max(self._model.n_features, 32) * layout.n_trees
+        self._archive = Archive(
+            grower.buffer,
+            layout.capacity,
+            self._host_bins,
+            layout.limits,
+            backend,
+            CELLS_AHEAD // cells,
+        )
+        for work in self._ground.work:
+            backend.clear(work.node_of)
+        self._holds_last_round = False
+
+    @property
+    def n_waiting(self) -> int:
+        return self._archive.n_rounds
+
+    def boost(self, rate: float, pairs: Floats | None = None) -> None:
+        """One round, from the objective's gradients or from given [target, row, 2] pairs."""
+        ground, loss = self._ground, self._objective.loss
+        if rate != self._rate:
+            ground.backend.write(ground.round.rate, np.array([rate], np.float32))
+            self._rate = rate
+        if pairs is not None:
+            loss, start = losses.given, 0
+            for work in ground.work:
+                stop = start + work.gradient.shape[1]
+                ground.backend.write(work.gradient, np.ascontiguousarray(pairs[:, start:stop]))
+                start = stop
+        elif not self._label_is_checked:
+            label = self.ledger.require_label("Training")
+            self._objective.check_label(label, len(self._model.base_score))
+            self._label_is_checked = True
+        if self._archive.is_full:
+            self.collect()
+
+        rounds, self.ledger.rounds = self.ledger.rounds, None  # void if this round is cut short
+        if self._grower.layout.fixed:
+            self._grower.repeat(loss, lambda: self._whole_round(loss))
+        else:
+            self._grower.repeat(loss, lambda: self._differentiate(loss))
+            self._grow_with_room()
+            self._grower.repeat("finish", self._finish_round)
+        self._archive.keep_round()
+        assert rounds is not None
+        self.ledger.rounds, self._holds_last_round = rounds + 1, True
+
+    def _whole_round(self, loss: Formula) -> None:
+        self._differentiate(loss)
+        self._grower.grow()
+        self._finish_round()
+
+    def _differentiate(self, loss: Formula) -> None:
+        ground, n_trees = self._ground, self._grower.layout.n_trees
+        if loss is not losses.given and self._objective.loss_reads_prediction:
+            self.ledger.apply_link()
+        for rows, work in zip(self.ledger.pages, ground.work, strict=True):
+            ground.backend.differentiate(loss, rows, work, ground.round)
+        self._grower.allreduce(ground.round.exponents, np.arange(n_trees, dtype=np.int32))
+        ground.backend.each_team(choose_scale, 2 * n_trees, ground.round)
+
+    def _grow_with_room(self) -> None:
+        while True:
+            try:
+                return self._grower.grow()
+            except OutOfNodes:
+                self.collect()
+                self._use_layout(
+                    self._grower.layout._replace(capacity=2 * self._grower.layout.capacity)
+                )
+
+    def _finish_round(self) -> None:
+        ground = self._ground
+        self._add_trees(self.ledger, ground.pages, [work.node_of for work in ground.work])
+        ground.backend.each(next_round, 1, 1, ground.round)
+
+    def _add_trees(self, ledger: Ledger, pages: list[Page], starts: list[Array]) -> None:
+        trees, nodes = self._grower.growth.trees, self._grower.growth.nodes
+        for page, rows, node_of in zip(pages, ledger.pages, starts, strict=True):
+            ledger.backend.each(
+                add_leaf, *rows.margin.shape, page, trees, nodes, node_of, rows.margin
+            )
+
+    def share_last_round(self, ledger: Ledger) -> None:
+        """If another dataset lacks only the last round, adds it without leaving the device."""
+        done = self.ledger.rounds
+        if not self._holds_last_round or done is None or ledger.rounds != done - 1:
+            return
+        if ledger not in self._followers:
+            binned = ledger.dataset.binned(self._host_bins, ledger.backend)
+            self._followers[ledger] = None if binned is None else binned.pages_on(ledger.backend)
+        if (pages := self._followers[ledger]) is not None:
+
+            def from_roots() -> None:
+                nowhere = ledger.backend.empty((0, 0), self._grower.layout.node_type)
+                self._add_trees(ledger, pages, [nowhere] * len(pages))
+
+            ledger.rounds = None
+            self._grower.repeat(ledger, from_roots)
+            ledger.rounds = done
+
+    def collect(self) -> None:
+        """Moves the waiting rounds into the model, up to any whose gradients were not finite."""
+        if self.n_waiting == 0:
+            return
+        forest = self._model.forest
+        fault = int(self._ground.backend.to_host(self._ground.round.fault)[0])
+        sound = min(fault - 1 - len(forest.rounds), self.n_waiting) if fault else self.n_waiting
+        new = self._archive.collect(CpuBackend(self.params.nthread), sound)
+        self._model.forest, self._archive.n_rounds = Forest.join([forest, new]), 0
+        if fault:
+            self.ledger.rounds = None
+            raise XGBoostError(
+                f"Round {fault - 1} has a gradient too large for float32. Scale down the label or "
+                "the weights, or lower the learning rate."
+            )

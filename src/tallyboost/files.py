@@ -1,0 +1,24 @@
+"""Writing files so that a reader never sees half of one."""
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+
+def replace_file(path: str | os.PathLike[str], content: bytes | bytearray) -> None:
+    """Writes beside `path`, then renames. A link is followed, and an old file's mode is kept."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)

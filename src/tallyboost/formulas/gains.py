@@ -1,0 +1,120 @@
+"""Leaf weights, split gains, and the total order on splits.
+
+Everything is in the round's fixed-point units, so a fit does not depend on the labels' magnitude.
+A node's *terms* are the plain tuple from `terms_of`.
+"""
+
+from typing import Any
+
+from tallyboost.formulas.bundles import Nodes, Round, Rules
+from tallyboost.formulas.elementary import clip
+from tallyboost.formulas.primitives import Int, Real, compiled, f32, f64, float_bits, fma, i64
+
+NOISE = 2.0**-50  # a gain below this share of the parent's score is rounding error
+LAST = 2**31 - 1
+
+
+@compiled
+def units_of(round_: Round, tree: Int) -> tuple[Real, Real]:
+    return f64(round_.scale[tree, 0]), f64(round_.scale[tree, 1])
+
+
+@compiled
+def shrink(gradient: Real, l1: Real) -> Real:
+    """The magnitude that the L1 penalty leaves."""
+    size = abs(gradient) - l1
+    return size if size > 0.0 else 0.0
+
+
+@compiled
+def best_weight(gradient: Real, hessian: Real, penalties: Any) -> Real:
+    l1, l2, lowest, highest = penalties
+    size = shrink(gradient, l1) / (hessian + l2) if hessian > 0.0 else 0.0
+    return clip(0.0 - size if gradient > 0.0 else size, lowest, highest)
+
+
+@compiled
+def score_at(gradient: Real, hessian: Real, weight: Real, penalties: Any) -> Real:
+    """Twice the fall in loss that `weight` buys."""
+    linear = fma(gradient, weight, penalties[0] * abs(weight))
+    return fma(-(hessian + penalties[1]) * weight, weight, -2.0 * linear)
+
+
+@compiled
+def penalties_of(node: Int, tree: Int, nodes: Nodes, rules: Rules, round_: Round) -> Any:
+    unit_g, unit_h = units_of(round_, tree)
+    lowest, highest = f64(nodes.bounds[node, 0]), f64(nodes.bounds[node, 1])
+    return rules.l1 * unit_g, rules.l2 * unit_h, lowest * unit_g / unit_h, highest * unit_g / unit_h
+
+
+@compiled
+def terms_of(node: Int, tree: Int, nodes: Nodes, rules: Rules, round_: Round) -> Any:
+    """The node's sums, its own score, the least hessian a child needs, and the penalties."""
+    penalties = penalties_of(node, tree, nodes, rules, round_)
+    gradient, hessian = f64(nodes.sums[node, 0]), f64(nodes.sums[node, 1])
+    score = score_at(gradient, hessian, best_weight(gradient, hessian, penalties), penalties)
+    return gradient, hessian, score, least_hessian(rules, round_, tree), penalties
+
+
+@compiled
+def least_hessian(rules: Rules, round_: Round, tree: Int) -> Real:
+    return max(rules.min_hessian * f64(round_.scale[tree, 1]), 1.0)
+
+
+@compiled
+def useful_gain(children: Real, left_h: Real, terms: Any) -> Real:
+    """A float32, so that near ties fall to the order on splits as they do in XGBoost."""
+    _, hessian, score, least, _ = terms
+    gain = children - score
+    valid = (left_h >= least) & (hessian - left_h >= least) & (gain > abs(score) * NOISE)
+    return f32(gain) if valid else f32(0)
+
+
+@compiled
+def free_gain(left_g: Real, left_h: Real, terms: Any) -> Real:
+    """A split's gain when no weight is clipped: one division and no branch, so it vectorises."""
+    gradient, hessian, _, _, penalties = terms
+    left, right = shrink(left_g, penalties[0]), shrink(gradient - left_g, penalties[0])
+    under_left, under_right = left_h + penalties[1], hessian - left_h + penalties[1]
+    over = fma(left * left, under_right, right * right * under_left)
+    return useful_gain(over / (under_left * under_right), left_h, terms)
+
+
+@compiled
+def bounded_gain(left_g: Real, left_h: Real, terms: Any, direction: Int) -> Real:
+    """A split's gain with clipped weights, which must rise to the right if `direction` is 1."""
+    gradient, hessian, _, _, penalties = terms
+    right_g, right_h = gradient - left_g, hessian - left_h
+    left, right = best_weight(left_g, left_h, penalties), best_weight(right_g, right_h, penalties)
+    children = score_at(left_g, left_h, left, penalties)
+    children += score_at(right_g, right_h, right, penalties)
+    allowed = (left != right) & ((right - left) * f64(direction) >= 0.0)
+    return useful_gain(children, left_h, terms) if allowed else f32(0)
+
+
+@compiled
+def direction_of(rules: Rules, feature: Int) -> Int:
+    return i64(rules.monotone[feature]) if len(rules.monotone) > 0 else 0
+
+
+@compiled
+def position_of(bin_: Int, missing_left: Int, n_bins: Int) -> Int:
+    """Orders one feature's splits: missing-right ascending, then missing-left descending."""
+    return 2 * n_bins - 1 - bin_ if missing_left else bin_
+
+
+@compiled
+def split_at(position: Int, n_bins: Int) -> tuple[Int, Int]:
+    """The inverse of `position_of`."""
+    return (2 * n_bins - 1 - position, 1) if position >= n_bins else (position, 0)
+
+
+@compiled
+def ranked(gain: Real, index: Int) -> Int:
+    """One int64 that is larger for a higher gain and, among equal gains, for a lower index."""
+    return (i64(float_bits(gain)) << 32) + (LAST - index)
+
+
+@compiled
+def ranked_index(rank: Int) -> Int:
+    return LAST - (rank & LAST)

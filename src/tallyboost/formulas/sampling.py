@@ -1,0 +1,99 @@
+"""Counter-based random numbers, and the row and column samples drawn with them.
+
+A draw is a hash of the seed, the round and what is being drawn for, so it does not depend on who
+asks or in what order.
+"""
+
+from tallyboost.formulas.bundles import TREE, ColumnSample, Level, Nodes, Round
+from tallyboost.formulas.elementary import log
+from tallyboost.formulas.primitives import (
+    Array,
+    Int,
+    Real,
+    compiled,
+    f32,
+    float_bits,
+    i64,
+    team_lane,
+    team_size,
+    team_sum,
+    u64,
+)
+
+GOLDEN, STIR_1, STIR_2 = u64(0x9E3779B97F4A7C15), u64(0xBF58476D1CE4E5B9), u64(0x94D049BB133111EB)
+ROWS, TREES, LEVELS, NODES = range(4)
+NOT_DRAWN = 2**63 - 1
+
+
+@compiled
+def mix(key: Int, counter: Int) -> Int:
+    """Output number `counter` of the SplitMix64 generator (Steele, Lea, Flood) seeded `key`."""
+    state = u64(key) + u64(counter + 1) * GOLDEN
+    state = (state ^ (state >> u64(30))) * STIR_1
+    state = (state ^ (state >> u64(27))) * STIR_2
+    return state ^ (state >> u64(31))
+
+
+@compiled
+def uniform(key: Int, counter: Int) -> Real:
+    """A float32 strictly between 0 and 1."""
+    return f32(i64(mix(key, counter) >> u64(40)) | 1) * f32(2.0**-24)
+
+
+@compiled
+def round_key(round_: Round, purpose: Int) -> Int:
+    return mix(mix(mix(0, round_.seed), round_.number[0]), purpose)
+
+
+@compiled
+def is_drawn(level: Level, item: Int, feature: Int) -> Int:
+    return level.draws.shape[1] == 0 or level.draws[item, feature] != NOT_DRAWN
+
+
+@compiled
+def narrow_draw(draws: Array, weights: Array, key: Int, wanted: Int) -> None:
+    """Keeps `wanted` of the features still drawn, by weight and without replacement.
+
+    Each waits an exponential time at a rate of its weight, and the earliest win. Bisecting for
+    the deadline needs no sort, and each member of the team touches only its own features.
+    """
+    for feature in range(team_lane(), len(draws), team_size()):
+        if draws[feature] != NOT_DRAWN:
+            wait = -log(uniform(key, feature)) / weights[feature]
+            draws[feature] = (i64(float_bits(wait)) << 32) + feature
+    early, late = 0, NOT_DRAWN
+    deadline = count = -1
+    while count != wanted:
+        deadline, count = early + ((late - early) >> 1), 0
+        for feature in range(team_lane(), len(draws), team_size()):
+            count += 1 if draws[feature] <= deadline else 0
+        count = team_sum(count)
+        early, late = (deadline, late) if count < wanted else (early, deadline)
+    for feature in range(team_lane(), len(draws), team_size()):
+        if draws[feature] > deadline:
+            draws[feature] = NOT_DRAWN
+
+
+@compiled
+def draw_features(
+    item: Int, level: Level, nodes: Nodes, round_: Round, sample: ColumnSample
+) -> None:
+    """Marks the features one node may split on: its tree's, then its level's, then its own."""
+    node, tree, draws = level.nodes[item], level.jobs[item >> 1, TREE], level.draws[item]
+    if node < 0:
+        return
+    for feature in range(team_lane(), len(draws), team_size()):
+        draws[feature] = 0
+    if sample.by_tree < len(draws):
+        narrow_draw(draws, sample.weights, mix(round_key(round_, TREES), tree), sample.by_tree)
+    if sample.by_level < sample.by_tree:
+        key = mix(mix(round_key(round_, LEVELS), tree), nodes.depth[node])
+        narrow_draw(draws, sample.weights, key, sample.by_level)
+    if sample.by_node < sample.by_level:
+        narrow_draw(draws, sample.weights, nodes.key[node], sample.by_node)
+
+
+@compiled
+def is_left_out(round_: Round, key: Int, global_row: Int) -> Int:
+    """Whether the row sample skips this row; `key` is the round's for ROWS."""
+    return uniform(key, global_row) >= f32(round_.subsample)

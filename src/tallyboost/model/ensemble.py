@@ -1,0 +1,22 @@
+"""Everything that a model file holds."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.model.forest import EMPTY, Forest
+
+
+@dataclasses.dataclass
+class Ensemble:
+    objective: str
+    objective_options: dict[str, dict[str, str]]  # XGBoost's sections for the objective
+    base_score: NDArray[np.float32]  # [target], before the objective turns it into a margin
+    n_features: int
+    n_classes: int  # zero unless the objective is multi-class
+    forest: Forest = EMPTY
+    n_parallel_trees: int = 1
+    feature_names: list[str] | None = None
+    feature_types: list[str] | None = None
+    attributes: dict[str, str] = dataclasses.field(default_factory=dict)

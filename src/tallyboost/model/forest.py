@@ -1,0 +1,74 @@
+"""Trees as flat arrays."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.formulas.bundles import Walk
+
+NODE = np.dtype(
+    [
+        ("left", np.int32),  # within the tree; -1 for a leaf
+        ("right", np.int32),
+        ("feature", np.int32),
+        ("missing_left", np.int32),
+        ("value", np.float32),  # a split's threshold (lower values go left), or a leaf's output
+        ("weight", np.float32),
+        ("gain", np.float32),
+        ("cover", np.float32),
+    ]
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Forest:
+    """Never changed once made, so copies of a model share it."""
+
+    nodes: NDArray[Any]  # NODE, one tree after another
+    sizes: NDArray[np.int64]  # [tree]
+    targets: NDArray[np.int32]  # [tree]: the margin it adds to
+    rounds: NDArray[np.int64]  # [round]: its number of trees
+
+    @staticmethod
+    def join(parts: Sequence["Forest"]) -> "Forest":
+        parts = [EMPTY, *parts]
+        fields = dataclasses.fields(Forest)
+        return Forest(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields))
+
+    @functools.cached_property
+    def roots(self) -> NDArray[np.int64]:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def select(self, rounds: range) -> "Forest":
+        if rounds == range(len(self.rounds)):
+            return self
+        chosen = np.zeros(len(self.rounds), bool)
+        chosen[rounds] = True
+        trees = np.repeat(chosen, self.rounds)
+        nodes = self.nodes[np.repeat(trees, self.sizes)]
+        return Forest(nodes, self.sizes[trees], self.targets[trees], self.rounds[chosen])
+
+    @functools.cached_property
+    def walk(self) -> Walk:
+        nodes, is_leaf = self.nodes, self.nodes["left"] < 0
+        own, root = np.arange(len(nodes)), np.repeat(self.roots, self.sizes)
+        table = np.empty((len(nodes), 4), np.int32)
+        table[:, 0] = np.where(is_leaf, own, root + nodes["left"])
+        table[:, 1] = np.where(is_leaf, own, root + nodes["right"])
+        table[:, 2] = np.where(is_leaf, 0, 2 * nodes["feature"] + nodes["missing_left"])
+        table[:, 3] = nodes["value"].view(np.int32)
+        depths = np.zeros(len(self.sizes), np.int32)
+        front, trees = self.roots, np.arange(len(self.sizes))
+        while (splits := ~is_leaf[front]).any():
+            front, trees = table[front[splits], :2].ravel(), np.repeat(trees[splits], 2)
+            depths[trees] += 1
+        return Walk(table.ravel(), self.roots.astype(np.int32), depths, self.targets)
+
+
+EMPTY = Forest(
+    np.empty(0, NODE), np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.int64)
+)

@@ -1,0 +1,145 @@
+"""Reads XGBoost's JSON and UBJSON models, and checks all that a kernel will rely on."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.errors import XGBoostError
+from tallyboost.model import ubjson
+from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.forest import EMPTY, NODE, Forest
+
+MAX_FEATURES, MAX_TARGETS = 2**30 - 1, 2**20
+_COLUMNS = {
+    "left": "left_children",
+    "right": "right_children",
+    "feature": "split_indices",
+    "missing_left": "default_left",
+    "value": "split_conditions",
+    "weight": "base_weights",
+    "gain": "loss_changes",
+    "cover": "sum_hessian",
+}
+
+
+class _Shape(msgspec.Struct):
+    base_score: str
+    num_feature: Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
+    num_class: Annotated[int, msgspec.Meta(ge=0, le=MAX_TARGETS)] = 0
+    num_target: Annotated[int, msgspec.Meta(ge=1, le=MAX_TARGETS)] = 1
+
+
+class _Counts(msgspec.Struct):
+    num_trees: int
+    num_parallel_tree: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] = 1
+
+
+class _Trees(msgspec.Struct):
+    gbtree_model_param: _Counts
+    trees: list[dict[str, Any]]
+    tree_info: list[int]
+    iteration_indptr: list[int] | None = None
+    cats: dict[str, Any] = {}
+
+
+class _Learner(msgspec.Struct):
+    learner_model_param: _Shape
+    gradient_booster: dict[str, Any]
+    objective: dict[str, str | dict[str, str]]
+    attributes: dict[str, str] = {}
+    feature_names: list[str] = []
+    feature_types: list[str] = []
+
+
+class _Document(msgspec.Struct):
+    learner: _Learner
+
+
+def _require(condition: Any, complaint: str) -> None:
+    if not condition:
+        raise XGBoostError(complaint)
+
+
+def _read_tree(index: int, tree: dict[str, Any], n_features: int) -> NDArray[Any]:
+    leaf_size = int(tree["tree_param"].get("size_leaf_vector", 1))
+    _require(leaf_size <= 1, "it has vector leaves, which are not supported yet")
+    _require(not np.any(tree.get("split_type")), "it has categorical splits, not supported yet")
+    nodes = np.empty(len(tree["left_children"]), NODE)
+    _require(len(nodes) == int(tree["tree_param"]["num_nodes"]) > 0, f"tree {index} lacks nodes")
+    for field, key in _COLUMNS.items():
+        column = np.asarray(tree[key])
+        _require(column.shape == nodes.shape, f"{key} of tree {index} has the wrong length")
+        whole = NODE[field].kind == "i"
+        _require(column.dtype.kind in ("biu" if whole else "iuf"), f"{key} holds the wrong type")
+        with np.errstate(over="ignore"):
+            nodes[field] = column
+        _require(not whole or (nodes[field] == column).all(), f"{key} is out of range")
+    nodes["missing_left"] = nodes["missing_left"] != 0
+    splits = nodes[nodes["left"] != -1]
+    children = np.concatenate([splits["left"], splits["right"]])
+    _require(((children > 0) & (children < len(nodes))).all(), f"tree {index} has a stray child")
+    # With one parent at most and none for the root, no path from the root can loop.
+    _require((np.bincount(children) <= 1).all(), f"tree {index} has a node with two parents")
+    features = splits["feature"]
+    _require(((features >= 0) & (features < n_features)).all(), f"tree {index} has a stray feature")
+    return nodes
+
+
+def _read_forest(stored: _Trees, n_features: int, n_targets: int) -> Forest:
+    n_trees, counts = len(stored.trees), stored.gbtree_model_param
+    _require(n_trees == counts.num_trees == len(stored.tree_info), "its counts of trees disagree")
+    _require(all(0 <= t < n_targets for t in stored.tree_info), "a tree adds to a stray target")
+    edges = stored.iteration_indptr or range(0, n_trees + 1, n_targets * counts.num_parallel_tree)
+    rounds = np.diff(np.array(edges, np.int64))
+    _require((edges[0], edges[-1]) == (0, n_trees) and (rounds >= 0).all(), "its rounds are wrong")
+    trees = [_read_tree(index, tree, n_features) for index, tree in enumerate(stored.trees)]
+    sizes = np.array([len(tree) for tree in trees], np.int64)
+    targets = np.array(stored.tree_info, np.int32)
+    return Forest(np.concatenate([EMPTY.nodes, *trees]), sizes, targets, rounds)
+
+
+def _read_document(document: Any) -> Ensemble:
+    learner = msgspec.convert(document, _Document, strict=False).learner
+    kind, shape = learner.gradient_booster["name"], learner.learner_model_param
+    kind = "dart" if "weight_drop" in learner.gradient_booster.get("model", ()) else kind
+    _require(kind == "gbtree", f"its booster is {kind!r}, and only 'gbtree' is supported yet")
+    stored = msgspec.convert(learner.gradient_booster["model"], _Trees, strict=False)
+    _require(len(stored.cats.get("enc", ())) == 0, "it has categories, which are not supported yet")
+    n_targets = max(shape.num_class, shape.num_target)
+    base_score = np.array(shape.base_score.strip("[]").split(","), np.float32)
+    _require(len(base_score) in (1, n_targets), "base_score does not match its targets")
+    for names in (learner.feature_names, learner.feature_types):
+        _require(len(names) in (0, shape.num_feature), "its feature names or types are miscounted")
+    return Ensemble(
+        objective=str(learner.objective["name"]),
+        objective_options={k: v for k, v in learner.objective.items() if isinstance(v, dict)},
+        base_score=np.resize(base_score, n_targets),
+        n_features=shape.num_feature,
+        n_classes=shape.num_class,
+        forest=_read_forest(stored, shape.num_feature, n_targets),
+        n_parallel_trees=stored.gbtree_model_param.num_parallel_tree,
+        feature_names=learner.feature_names or None,
+        feature_types=learner.feature_types or None,
+        attributes=learner.attributes,
+    )
+
+
+def read_model(content: bytes, origin: str) -> Ensemble:
+    """Tells the two formats apart by content; `origin` names it in errors."""
+    try:
+        if re.match(rb"\{[iUIlL]", content):
+            return _read_document(ubjson.decode(content))
+        _require(content, "it is empty")
+        _require(b"{" in content[:64], "it is neither JSON nor UBJSON")
+        return _read_document(json.loads(content))  # XGBoost writes NaN, which msgspec refuses
+    except json.JSONDecodeError as error:
+        cause = f"its JSON is cut short or damaged ({error})"
+    except KeyError as error:
+        cause = f"it lacks {error}"
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        cause = str(error)
+    raise XGBoostError(f"Cannot load the model in {origin}: {cause}.")

@@ -1,0 +1,94 @@
+"""Writes XGBoost's JSON and UBJSON models."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.errors import XGBoostError
+from tallyboost.model import ubjson
+from tallyboost.model.ensemble import Ensemble
+
+XGBOOST_VERSION = [3, 5, 0]
+NO_PARENT = 2**31 - 1
+DELETED = 2**31 - 1  # the feature of a node that pruning has cut off
+_NO_INTS, _NO_LONGS = np.empty(0, np.int32), np.empty(0, np.int64)
+
+
+def _tree(index: int, nodes: NDArray[Any], n_features: int) -> dict[str, Any]:
+    splits = np.flatnonzero(nodes["left"] >= 0)
+    parents = np.zeros(len(nodes), np.int32)
+    parents[nodes["left"][splits]] = parents[nodes["right"][splits]] = splits
+    parents[0] = NO_PARENT
+    return {
+        "base_weights": nodes["weight"],
+        "categories": _NO_INTS,
+        "categories_nodes": _NO_INTS,
+        "categories_segments": _NO_LONGS,
+        "categories_sizes": _NO_LONGS,
+        "default_left": nodes["missing_left"].astype(np.uint8),
+        "id": index,
+        "left_children": nodes["left"],
+        "loss_changes": nodes["gain"],
+        "parents": parents,
+        "right_children": nodes["right"],
+        "split_conditions": nodes["value"],
+        "split_indices": nodes["feature"],
+        "split_type": np.zeros(len(nodes), np.uint8),
+        "sum_hessian": nodes["cover"],
+        "tree_param": {
+            "num_deleted": str(np.count_nonzero(nodes["feature"] == DELETED)),
+            "num_feature": str(n_features),
+            "num_nodes": str(len(nodes)),
+            "size_leaf_vector": "1",
+        },
+    }
+
+
+def _numbers(array: NDArray[Any]) -> str:
+    """A JSON array with each float32's shortest digits, and XGBoost's words for the others."""
+    text = ",".join(array.astype(str).tolist())
+    return f"[{text.replace('inf', 'Infinity').replace('nan', 'NaN')}]"
+
+
+def _document(model: Ensemble) -> dict[str, Any]:
+    forest = model.forest
+    trees = [
+        _tree(index, forest.nodes[root : root + size], model.n_features)
+        for index, (root, size) in enumerate(zip(forest.roots, forest.sizes, strict=True))
+    ]
+    booster = {
+        "cats": {"enc": [], "feature_segments": _NO_INTS, "sorted_idx": _NO_INTS},
+        "gbtree_model_param": {
+            "num_parallel_tree": str(model.n_parallel_trees),
+            "num_trees": str(len(trees)),
+        },
+        "iteration_indptr": [0, *np.cumsum(forest.rounds).tolist()],
+        "tree_info": forest.targets.tolist(),
+        "trees": trees,
+    }
+    learner = {
+        "attributes": dict(sorted(model.attributes.items())),
+        "feature_names": model.feature_names or [],
+        "feature_types": model.feature_types or [],
+        "gradient_booster": {"model": booster, "name": "gbtree"},
+        "learner_model_param": {
+            "base_score": _numbers(model.base_score),
+            "boost_from_average": "1",
+            "num_class": str(model.n_classes),
+            "num_feature": str(model.n_features),
+            "num_target": "1" if model.n_classes else str(len(model.base_score)),
+        },
+        "objective": {"name": model.objective, **model.objective_options},
+    }
+    return {"learner": learner, "version": XGBOOST_VERSION}
+
+
+def write_model(model: Ensemble, raw_format: str) -> bytearray:
+    if raw_format == "ubj":
+        return ubjson.encode(_document(model))
+    if raw_format != "json":
+        raise XGBoostError(f"raw_format is {raw_format!r}; it can be 'ubj' or 'json'.")
+    encoder = msgspec.json.Encoder(enc_hook=lambda array: msgspec.Raw(_numbers(array)))
+    return bytearray(encoder.encode(_document(model)))

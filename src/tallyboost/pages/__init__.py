@@ -1,0 +1,1 @@
+"""Cuts, and tables binned into pages."""

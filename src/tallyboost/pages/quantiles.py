@@ -1,0 +1,100 @@
+"""The host kernels behind `sketch`: which rows to sample, and from sorted values to cuts."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.formulas.binning import NAN, value_at
+from tallyboost.formulas.bundles import Batch
+from tallyboost.formulas.primitives import (
+    Array,
+    Int,
+    at,
+    bits_float,
+    compiled,
+    f32,
+    f64,
+    float_bits,
+    i32,
+    i64,
+    u64,
+)
+from tallyboost.formulas.sampling import mix
+
+ABSENT = 2**63 - 1
+
+
+@compiled
+def _pick_row(_: Int, index: Int, first_block: Int, stride: Int, rows: Array) -> None:
+    row, size = (first_block + index) * stride, stride
+    while size > 1:
+        row += (size >> 1) * i64(mix(size, row) >> u64(63))
+        size >>= 1
+    rows[index] = row
+
+
+def sample_rows(first_row: int, n_rows: int, stride: int, host: CpuBackend) -> NDArray[np.int64]:
+    """One row of every `stride` (a power of two) global rows, as indexes into this run of rows.
+
+    A block's row is that of one of its halves, by a hash, so doubling the stride only drops rows:
+    a stream of unknown length can keep a sample as it goes.
+    """
+    first_block = first_row // stride
+    rows = np.empty(-(-(first_row + n_rows) // stride) - first_block, np.int64)
+    host.each(_pick_row, 1, len(rows), first_block, stride, rows)
+    return rows[(rows >= first_row) & (rows < first_row + n_rows)] - first_row
+
+
+@compiled
+def _flip(bits: Int) -> Int:
+    """Between a float32's bits and an integer that sorts as the float does; its own inverse."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+@compiled
+def make_key(column: Int, row: Int, batch: Batch, weight: Array, keys: Array) -> None:
+    """Value and weight in one integer, so that sorting leaves equal values in one order."""
+    value = value_at(batch, row, column) + f32(0)  # merges the two zeros
+    key = (_flip(i64(float_bits(value))) << 32) + float_bits(weight[at(row)])
+    keys[at(column), at(row)] = key if (value == value) & (weight[at(row)] > f32(0)) else ABSENT
+
+
+def merge_equal(
+    column: Int, _: Int, keys: Array, values: Array, weights: Array, counts: Array
+) -> None:
+    """From a column's sorted keys to its distinct values and their total weights."""
+    count, last = 0, ABSENT
+    for index in range(keys.shape[1]):
+        key = keys[column, index]
+        if key == ABSENT:
+            break
+        if key >> 32 != last:
+            count, last = count + 1, key >> 32
+            values[column, count - 1], weights[column, count - 1] = bits_float(_flip(last)), 0.0
+        weights[column, count - 1] += f64(bits_float(i32(key)))
+    counts[column] = count
+
+
+def choose_cuts(_: Int, __: Int, values: Array, weights: Array, cuts: Array) -> None:
+    """Fills `cuts` with weighted quantiles of the values, and with NaN if some coincide.
+
+    A value counts for one bin's worth at most, so a column that is mostly one value still spreads
+    the rest over all the other bins.
+    """
+    n_bins, worth, n_heavy = len(cuts) + 1, np.inf, -1
+    while True:
+        light, heavy = 0.0, 0
+        for index in range(len(values)):
+            light += weights[index] if weights[index] < worth else 0.0
+            heavy += weights[index] >= worth
+        if heavy <= n_heavy or heavy >= n_bins:
+            break
+        worth, n_heavy = light / (n_bins - heavy), heavy
+    passed, n_cuts = 0.0, 0
+    for index in range(len(values)):
+        size = min(weights[index] / worth, 1.0)
+        if index > 0 and n_cuts < len(cuts) and passed + size / 2 >= n_cuts + 1:
+            cuts[n_cuts], n_cuts = values[index], n_cuts + 1
+        passed += size
+    for unused in range(n_cuts, len(cuts)):
+        cuts[unused] = NAN

@@ -1,0 +1,1 @@
+"""Users' arrays, checked and cut into batches."""

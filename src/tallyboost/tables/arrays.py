@@ -1,0 +1,78 @@
+"""Recognises host and GPU arrays, whichever library made them."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from tallyboost.errors import XGBoostError
+from tallyboost.formulas.primitives import Array
+
+DLPACK_GPUS = (2, 13)  # device and managed memory
+
+
+def _on_gpu(value: Any) -> bool:
+    if hasattr(value, "__cuda_array_interface__"):
+        return True
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in DLPACK_GPUS
+
+
+def _as_cupy(value: Any, name: str) -> Array:
+    try:
+        import cupy
+    except ImportError:
+        raise XGBoostError(
+            f"{name} is on a GPU, which needs the `cuda12` or `cuda13` extra."
+        ) from None
+    has_interface = hasattr(value, "__cuda_array_interface__")
+    array = cupy.asarray(value) if has_interface else cupy.from_dlpack(value)
+    finish_work_on(array)
+    return array
+
+
+def as_numbers(value: Any, name: str) -> Array:
+    """A NumPy or CuPy array of real numbers, sharing memory with `value` where it can."""
+    if _on_gpu(value):
+        array = _as_cupy(value, name)
+    elif isinstance(value, np.ma.MaskedArray):
+        array = as_numbers(value.data, name).astype(np.float32)
+        array[np.ma.getmaskarray(value)] = np.nan
+    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        array = np.from_dlpack(value)
+    else:
+        try:
+            array = np.asarray(value)
+            array = array.astype(np.float32) if array.dtype == object else array
+        except (TypeError, ValueError) as error:
+            kind = type(value).__name__
+            raise XGBoostError(f"{name} ({kind}) is not an array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise XGBoostError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
+    return array
+
+
+def device_of(array: Array) -> str:
+    return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
+
+
+def finish_work_on(array: Array) -> None:
+    """Waits for CuPy's own stream, since kernels run on another."""
+    if not isinstance(array, np.ndarray):
+        with array.device:
+            sys.modules["cupy"].cuda.get_current_stream().synchronize()
+
+
+def as_float32(array: Array, *, copy: bool = False) -> Array:
+    """Contiguous by rows or by columns, whichever is nearer to how it lies."""
+    order = "F" if array.ndim == 2 and abs(array.strides[0]) < abs(array.strides[1]) else "C"
+    if isinstance(array, np.ndarray):
+        with np.errstate(over="ignore"):  # beyond float32 is an extreme value
+            return array.astype(np.float32, order=order, copy=copy or not array.flags.aligned)
+    with array.device:
+        array = array.astype(np.float32, order=order, copy=copy)
+    finish_work_on(array)
+    return array
+
+
+def to_numpy(array: Array) -> Array:
+    return array if isinstance(array, np.ndarray) else array.get()
