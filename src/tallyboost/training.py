@@ -10,11 +10,10 @@ from tallyboost.matrix import DMatrix
 
 def _check_evals(evals: Sequence[tuple[DMatrix, str]]) -> None:
     for entry in evals:
-        if (
-            not isinstance(entry, tuple | list)
-            or [*map(isinstance, entry, (DMatrix, str))] != [True] * 2
-        ):
-            raise TypeError(f"evals must hold (DMatrix, name) pairs, not {entry!r}.")
+        match entry:
+            case (DMatrix(), str()):
+                continue
+        raise TypeError(f"evals must hold (DMatrix, name) pairs, not {entry!r}.")
     names = [name for _, name in evals]
     if len(set(names)) < len(names):
         raise XGBoostError(f"The names in evals must differ, but they are {names}.")

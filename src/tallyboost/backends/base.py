@@ -25,6 +25,8 @@ from tallyboost.formulas.primitives import Array
 
 Formula = Callable[..., Any]
 Shape = int | tuple[int, ...]
+PER_ROW = "per row"
+"""The scratch that holds a pass's list of rows, and between passes the links' predictions."""
 
 
 def divide_up(count: int, size: int) -> int:

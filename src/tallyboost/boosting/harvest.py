@@ -6,6 +6,7 @@ from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.ordering import Limits, Order, order_splits
 from tallyboost.boosting.schedules import make_order
+from tallyboost.formulas.binning import lowest_in
 from tallyboost.formulas.bundles import Bins, Trees
 from tallyboost.formulas.primitives import Array, Int, float_bits
 from tallyboost.model.forest import NODE, Forest
@@ -42,7 +43,7 @@ def _compact(
         source, node = root + order.sources[order.splits[split]], nodes[order.splits[split]]
         node[0], node[1] = 2 * split + 1, 2 * split + 2
         node[2], node[3] = trees.feature[source], trees.missing_left[source]
-        node[4] = float_bits(bins.cuts[bins.offsets[node[2]] + trees.bin[source]])
+        node[4] = float_bits(lowest_in(bins, node[2], trees.bin[source] + 1))
         node[6] = float_bits(trees.gain[source])
 
 

@@ -57,5 +57,6 @@ def choose_layout(
     else:
         per_tree = max(min(full // 2, 2 * max_splits, total_rows), 2)
         capacity = min(8 * per_tree, FIRST_CAPACITY)
-    batch = max(min(n_trees, ideal // per_tree, MAX_JOBS // max(per_tree // 2, 1)), 1)
+    listable = UNLIMITED // total_rows  # positions in a pass's list of rows are int32
+    batch = max(min(n_trees, ideal // per_tree, MAX_JOBS // max(per_tree // 2, 1), listable), 1)
     return Layout(limits, fixed, n_trees, batch, capacity, min(batch * per_tree, most))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tallyboost.backends.base import Backend
+from tallyboost.backends.base import PER_ROW, Backend
 from tallyboost.boosting.metrics import Metric
 from tallyboost.boosting.objectives import Link, Objective
 from tallyboost.boosting.prediction import add_forest, by_row, first_margins, to_output
@@ -32,18 +32,22 @@ class Ledger:
         label, weight = self.info.label, self.info.weight
         label = np.empty((0, dataset.n_rows), np.float32) if label is None else label
         weight = np.empty(0, np.float32) if weight is None else weight
+        size = 0 if link is None else n_targets * dataset.n_rows
+        predictions = backend.scratch(PER_ROW, (size,), np.float32)
         for rows in self._ranges:
             own = slice(rows.start, rows.stop)
             margin = backend.empty((n_targets, len(rows)), np.float32)
+            prediction = predictions[n_targets * rows.start : n_targets * rows.stop]
             self.pages.append(
                 Rows(
                     margin=margin,
-                    prediction=margin if link is None else backend.empty(margin.shape, np.float32),
+                    prediction=margin if link is None else prediction.reshape(margin.shape),
                     label=backend.adopt(np.ascontiguousarray(label[:, own])),
                     weight=backend.adopt(weight[own]),
                     first_row=first_row + rows.start,
                 )
             )
+        self._label_suits: Objective | None = None
         self._total_weight: float | None = None
         self._scorers: dict[tuple[Metric, ...], tuple[Callable[[], None], Sums]] = {}
 
@@ -83,6 +87,11 @@ class Ledger:
         if self.info.label is None:
             raise XGBoostError(f"{purpose} needs a matrix with a label.")
         return self.info.label
+
+    def check_label_for(self, objective: Objective) -> None:
+        if objective is not self._label_suits:
+            objective.check_label(self.require_label("Training"), len(self.pages[0].margin))
+            self._label_suits = objective
 
     def score(self, metrics: tuple[Metric, ...]) -> list[float]:
         """NaN where there are no rows to judge by."""

@@ -47,6 +47,7 @@ class Objective:
     link: Link | None = None
     loss_reads_prediction = False
     predicts_class = False
+    weighs_positives = False
 
     def __init__(self, name: str, metric: str) -> None:
         self.name, self.metric = name, metric
@@ -83,6 +84,7 @@ class Objective:
 class Logistic(Objective):
     loss = staticmethod(losses.logistic)
     link = Link(losses.sigmoid_link, whole_rows=False)
+    weighs_positives = True
 
     def options(self, params: Params) -> tuple[float, ...]:
         return (params.scale_pos_weight,)
@@ -92,7 +94,8 @@ class Logistic(Objective):
 
     def check_label(self, label: Floats, n_targets: int) -> None:
         super().check_label(label, n_targets)
-        refuse_where((label < 0) | (label > 1), label, "label", f"be in [0, 1] for {self.name}")
+        if label.min(initial=0) < 0 or label.max(initial=0) > 1:
+            refuse_where((label < 0) | (label > 1), label, "label", f"be in [0, 1] for {self.name}")
 
     def to_margin(self, base_score: Floats) -> Floats:
         if not ((base_score >= 0) & (base_score <= 1)).all():

@@ -82,7 +82,7 @@ class Session:
         self._ledgers.clear()
         ledger, n_targets = self._ledger(dataset), len(self.model.base_score)
         self._require_rows(ledger)
-        self.objective.check_label(ledger.require_label("Training"), n_targets)
+        ledger.check_label_for(self.objective)
         intercept = self.objective.intercept(params, n_targets, ledger.add_up)
         if not np.isfinite(intercept).all():
             raise XGBoostError("label times weight is too large for float32; scale them down.")
@@ -90,6 +90,8 @@ class Session:
 
     def boost(self, dataset: Dataset, params: Params, pairs: Floats | None) -> None:
         ledger = self.current(dataset)
+        if pairs is None:
+            ledger.check_label_for(self.objective)
         if self._trainer is None or self._trainer.ledger is not ledger:
             self.drop_trainer()
             self._require_rows(ledger)

@@ -153,6 +153,8 @@ class State:
             self.set_params({})
         session = self.session()
         if self._model is None:
+            if self.params.scale_pos_weight != 1 and not session.objective.weighs_positives:
+                self.params.warn(f"scale_pos_weight is not used by {session.objective.name}.")
             if estimate and self.params.base_score is None:
                 session.estimate_intercept(dataset, self.params)
             self._model, self._session = session.model, session

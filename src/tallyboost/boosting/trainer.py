@@ -105,7 +105,6 @@ class Trainer:
             ),
         )
         self._followers: dict[Ledger, list[Page] | None] = {}
-        self._label_is_checked = False
         self._use_layout(layout)
 
     def _use_layout(self, layout: Layout) -> None:
@@ -140,10 +139,6 @@ class Trainer:
                 stop = start + work.gradient.shape[1]
                 ground.backend.write(work.gradient, np.ascontiguousarray(pairs[:, start:stop]))
                 start = stop
-        elif not self._label_is_checked:
-            label = self.ledger.require_label("Training")
-            self._objective.check_label(label, len(self._model.base_score))
-            self._label_is_checked = True
         if self._archive.is_full:
             self.collect()
 

@@ -64,8 +64,8 @@ def encode(
 
     `words` is `page.planes` seen as uint64. Sets `too_wide` for a feature that outgrew its byte.
     """
-    n_narrow, to_row, per_plane = len(page.columns), batch.start + row, words.shape[2]
-    n_words = len(words) * per_plane
+    n_narrow, to_row, per_plane = page.columns.shape[0], batch.start + row, words.shape[2]
+    n_words = words.shape[0] * per_plane
     if group >= n_words:
         feature = page.features[n_narrow + group - n_words]
         page.wide[to_row, group - n_words] = code_of(bins, feature, value_at(batch, row, feature))
@@ -84,11 +84,16 @@ def encode(
 
 
 @compiled
+def lowest_in(bins: Bins, feature: Int, bin_: Int) -> Real:
+    return bins.cuts[bins.offsets[feature] + bin_ - 1] if bin_ > 0 else f32(-np.inf)
+
+
+@compiled
 def decode(feature: Int, row: Int, page: Page, bins: Bins, start: Int, values: Array) -> None:
     """Writes the lowest value of a code's bin to `values[feature, row]`."""
-    cell = bins.offsets[feature] + code_at(page, page.place[feature], start + row)
-    lowest = bins.cuts[cell - 1] if cell > bins.offsets[feature] else f32(-np.inf)
-    values[feature, row] = NAN if cell == bins.offsets[feature + 1] - 1 else lowest
+    code = code_at(page, page.place[feature], start + row)
+    is_missing = bins.offsets[feature] + code + 1 == bins.offsets[feature + 1]
+    values[feature, row] = NAN if is_missing else lowest_in(bins, feature, code)
 
 
 @compiled
@@ -103,6 +108,6 @@ def note_stray(
     below = count_up_to(known.cuts, first, known.offsets[at(index + 1)] - first, value)
     if (known.cuts[at(first + max(below - 1, 0))] != value) & (value == value):
         place = atomic_add(count, 0, 1)
-        if place < len(strays):
+        if place < strays.shape[0]:
             strays[place, 0], strays[place, 1] = index, batch.start + row
             strays[place, 2] = float_bits(value)

@@ -44,7 +44,7 @@ class Rows(NamedTuple):
     """What objectives and metrics read about a page's rows."""
 
     margin: Array  # float32 [target, row]
-    prediction: Array  # float32 [target, row]: margins through the link, when asked for
+    prediction: Array  # float32 [target, row]: margins through the link, for the next step only
     label: Array  # float32 [label column, row]
     weight: Array  # float32 [row]; empty if unweighted
     first_row: int  # global index, which keys the random numbers

@@ -98,6 +98,13 @@ def direction_of(rules: Rules, feature: Int) -> Int:
 
 
 @compiled
+def missing_alone_gain(g: Int, h: Int, terms: Any, rules: Rules, feature: Int) -> Real:
+    """The split at bin -1. It mirrors the one at the last bin, so only a direction sets it apart."""
+    direction = direction_of(rules, feature)
+    return bounded_gain(f64(g), f64(h), terms, direction) if direction != 0 else f32(0)
+
+
+@compiled
 def position_of(bin_: Int, missing_left: Int, n_bins: Int) -> Int:
     """Orders one feature's splits: missing-right ascending, then missing-left descending."""
     return 2 * n_bins - 1 - bin_ if missing_left else bin_

@@ -29,7 +29,7 @@ def sigmoid_link(target: Int, row: Int, margin: Array, prediction: Array) -> Non
 @compiled
 def top_class(scores: Array, row: Int) -> Int:
     top = 0
-    for target in range(1, len(scores)):
+    for target in range(1, scores.shape[0]):
         top = target if scores[at(target), at(row)] > scores[at(top), at(row)] else top
     return top
 
@@ -37,11 +37,11 @@ def top_class(scores: Array, row: Int) -> Int:
 @compiled
 def softmax_link(_: Int, row: Int, margin: Array, prediction: Array) -> None:
     peak, total = margin[at(top_class(margin, row)), at(row)], 0.0
-    for target in range(len(margin)):
+    for target in range(margin.shape[0]):
         share = exp(margin[at(target), at(row)] - peak)
         prediction[at(target), at(row)] = share
         total += f64(share)
-    for target in range(len(margin)):
+    for target in range(margin.shape[0]):
         prediction[at(target), at(row)] /= f32(total)
 
 

@@ -14,7 +14,7 @@ from tallyboost.formulas.primitives import (
     f32,
     i64,
     load_four,
-    u64,
+    u32,
 )
 
 
@@ -22,7 +22,7 @@ from tallyboost.formulas.primitives import (
 def child_for(route: Any, code: Int) -> Int:
     """Missing is the highest code, so the codes that go right are always one run."""
     left, _, first, count = route
-    return left + i64(u64(code - first) < u64(count))
+    return left + i64(u32(code - first) < u32(count))
 
 
 @compiled

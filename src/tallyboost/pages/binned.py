@@ -72,7 +72,7 @@ class BinnedTable:
 
     def can_answer(self, forest: Forest) -> bool:
         """Whether every threshold is one of these cuts, so that codes decide every split."""
-        splits = forest.nodes[forest.nodes["left"] >= 0]
+        splits = forest.nodes[(forest.nodes["left"] >= 0) & (forest.nodes["value"] > -np.inf)]
         owners = np.repeat(np.arange(len(self.bins.offsets) - 1), np.diff(self.bins.offsets))
         cuts = (owners << 32) + self.bins.cuts.view(np.uint32)
         wanted = (splits["feature"].astype(np.int64) << 32) + splits["value"].view(np.uint32)

@@ -121,8 +121,7 @@ def find_bins(share: Share, max_bin: int, n_threads: int) -> Bins:
                 cuts[column] = _cuts_of(summary, max_bin)
 
         if thin:
-            backend = host if table.device == "cpu" else open_backend(table.device)
-            found = gather(_find_strays(share, thin, backend))
+            found = gather(_find_strays(share, thin, open_backend(table.device, n_threads)))
             indexes, values, weights = (np.concatenate(parts) for parts in zip(*found, strict=True))
             order, columns = np.argsort(indexes), list(thin)
             owners, starts = np.unique(indexes[order], return_index=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tallyboost.backends.base import Backend, Formula, Growth, Shape, divide_up
+from tallyboost.backends.base import PER_ROW, Backend, Formula, Growth, Shape, divide_up
 from tallyboost.backends.cpu import histogram, listing, loops, search
 from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.backends.cpu.team import Team, borrow_team, count_threads
@@ -123,7 +123,7 @@ class CpuBackend(Backend):
         n_tasks, tile = self._tiles(level.n_trees, n_rows)
         sampled = growth.round.subsample < 1
         lists = listing.Lists(
-            self.scratch("list", (level.n_trees * n_rows,), np.int32),
+            self.scratch(PER_ROW, (level.n_trees * n_rows,), np.int32),
             self.scratch("spans", (divide_up(n_rows, tile), n_jobs, 2), np.int64),
             tile,
             all_rows=roots and not sampled,

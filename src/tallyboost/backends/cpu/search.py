@@ -12,6 +12,7 @@ from tallyboost.formulas.gains import (
     bounded_gain,
     direction_of,
     free_gain,
+    missing_alone_gain,
     position_of,
     ranked,
     terms_of,
@@ -92,4 +93,10 @@ def search(
                     best, best_feature, found = top, feature, level.candidates[item, feature]
                     found[0] = position_of(bin_, missing_left, n_bins)
                     found[1], found[2] = sums[0, bin_] + g, sums[1, bin_] + h
+            if growth.rules.bounded:
+                gain = missing_alone_gain(missing_g, missing_h, terms, growth.rules, feature)
+                top = float_bits(gain)
+                if top > best:
+                    best, best_feature, found = top, feature, level.candidates[item, feature]
+                    found[0], found[1], found[2] = position_of(-1, 1, n_bins), missing_g, missing_h
         atomic_max(level.best, item, ranked(bits_float(best), best_feature))

@@ -36,7 +36,8 @@ def _load(kernel: Kernel, signature: Signature, bounds: tuple[int, int], ordinal
         return result.func_name, result.cubin
 
     chip = cupy.cuda.Device(ordinal).compute_capability
-    target = f"sm_{chip} {bounds} {version_of('numba-cuda-mlir')} {cupy.cuda.driver.get_build_version() // 1000}"
+    toolkit = cupy.cuda.runtime.runtimeGetVersion() // 1000
+    target = f"sm_{chip} CUDA {toolkit} {bounds} {version_of('numba-cuda-mlir')}"
     symbol, code = cached_code(kernel, signature, target, build)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.cubin")

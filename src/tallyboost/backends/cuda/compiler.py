@@ -1,17 +1,18 @@
 """Compiles GPU kernels with numba-cuda-mlir. Imported only when the cache lacks one."""
 
+import functools
+import re
 from collections.abc import Callable, Iterator
+from types import CellType, FunctionType
 from typing import Any
 
 from numba_cuda_mlir import compiler, cuda, extending, lowering_utilities, types
 from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.dialects import arith, builtin, llvm
 
-from tallyboost.backends.kernels import Kernel, Signature, compiler_type
+from tallyboost.backends.kernels import Kernel, Signature, compiler_type, name_of
 from tallyboost.formulas import primitives
 from tallyboost.formulas.primitives import f32, i32, i64
-
-_registered: set[Callable[..., Any]] = set()
 
 
 def _load_four(array: Any, index: Any) -> Any:
@@ -47,12 +48,23 @@ _PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
 }
 
 
-def _implement(function: Callable[..., Any], body: Callable[..., Any]) -> None:
-    if function.__module__.startswith(str(__package__)):
-        function.__globals__["cuda"] = cuda
-    overload = extending.overload(function, strict=False, typing_registry=extending.typing_registry)
-    overload(lambda *arguments: body)
-    _registered.add(function)
+@functools.cache
+def _for_device(function: Callable[..., Any]) -> Any:
+    """A device function made from a copy of `function` that calls device functions in turn.
+
+    Registering the original as an overload would work too, but the compiler builds an overload
+    afresh at every call, which takes time exponential in the depth of calls.
+    """
+    body = _PRIMITIVES.get(function, function)
+    scope = {**body.__globals__, "cuda": cuda}
+    known = {id(other) for other in (*primitives.COMPILED, *_PRIMITIVES)}
+    for name in body.__code__.co_names:
+        if id(scope.get(name)) in known:
+            scope[name] = _for_device(scope[name])
+    cells = tuple(CellType(_for_device(cell.cell_contents)) for cell in body.__closure__ or ())
+    copy = FunctionType(body.__code__, scope, closure=cells)
+    copy.__qualname__ = re.sub(r"\W", "_", name_of(function))  # symbols must not clash
+    return cuda.jit(copy, device=True, inline="never")  # the later LLVM stage inlines it
 
 
 def _word_types(kind: Any) -> list[Any]:
@@ -85,10 +97,7 @@ def _rebuild(builder: Any, kind: Any, words: Iterator[Any]) -> Any:
 
 def compile_kernel(kernel: Kernel, signature: Signature, bounds: tuple[int, int]) -> Any:
     """Compiles for the current GPU. `bounds` are the threads a block and blocks a processor."""
-    bodies = {function: function for function in (*primitives.COMPILED, kernel)} | _PRIMITIVES
-    for function in bodies.keys() - _registered:
-        _implement(function, bodies[function])
-    kind = compiler_type(signature, types)
+    kind, body = compiler_type(signature, types), _for_device(kernel)
 
     @extending.intrinsic
     def unpack(_: Any, words: Any) -> Any:
@@ -98,8 +107,9 @@ def compile_kernel(kernel: Kernel, signature: Signature, bounds: tuple[int, int]
         return kind(words), emit
 
     def entry(words):  # type: ignore[no-untyped-def]  # annotations would be read as a signature
-        kernel(*unpack(words))
+        body(*unpack(words))
 
+    extending.refresh_registries()
     entry.__qualname__ = kernel.__qualname__.partition(".")[0]
     jitted = cuda.jit(entry, launch_bounds=bounds, lto=False)
     return compiler.CompileResult(jitted.compile(types.void(types.Tuple(_word_types(kind)))))

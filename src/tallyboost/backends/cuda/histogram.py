@@ -9,6 +9,7 @@ and cut evenly among blocks; a block flushes whenever it leaves a job.
 from typing import TYPE_CHECKING, Any
 
 from tallyboost.backends.cuda.listing import FLUSH_ROWS, Lists
+from tallyboost.backends.cuda.loops import short
 from tallyboost.formulas.binning import code_at, count_up_to
 from tallyboost.formulas.bundles import SLOT, TREE, Bins, Level, Page, Round, Work
 from tallyboost.formulas.fixed_point import to_fixed
@@ -27,7 +28,7 @@ MIN_SHARE = 2048  # of the line, for a block
 
 @compiled
 def _share_of(lists: Lists, level: Level, n_units: Int) -> tuple[Int, Int]:
-    length = lists.marks[len(level.jobs)] * n_units
+    length = lists.marks[level.jobs.shape[0]] * n_units
     share = max((length + cuda.gridDim.x - 1) // cuda.gridDim.x, MIN_SHARE)
     return cuda.blockIdx.x * share, min((cuda.blockIdx.x + 1) * share, length)
 
@@ -35,10 +36,10 @@ def _share_of(lists: Lists, level: Level, n_units: Int) -> tuple[Int, Int]:
 @compiled
 def _piece_at(lists: Lists, level: Level, here: Int, stop: Int) -> Any:
     """The unit, job and range of the job's rows at a point on the line, and the next point."""
-    length = lists.marks[len(level.jobs)]
+    length = lists.marks[level.jobs.shape[0]]
     unit = here // length
     mark = here - unit * length
-    job = count_up_to(lists.marks, 0, len(level.jobs), mark) - 1
+    job = count_up_to(lists.marks, 0, level.jobs.shape[0], mark) - 1
     origin, end = lists.marks[job] + FLUSH_ROWS, min(lists.marks[job + 1], mark + stop - here)
     return unit, job, max(mark - origin, 0), end - origin, here + end - mark
 
@@ -60,30 +61,32 @@ def _carry(totals: Array, index: Int, before: Int, value: Int) -> None:
 def _cells_of(page: Page, bins: Bins, plane: Int, bank: Int) -> tuple[Int, Int]:
     """The first cell and number of cells of the feature that a bank sums; none for padding."""
     place = plane * page.planes.shape[2] + (bank & (page.planes.shape[2] - 1))
-    if place >= len(page.columns):
+    if place >= page.columns.shape[0]:
         return i64(0), i64(0)
     first = i64(bins.offsets[at(page.features[at(place)])])
     return first, bins.offsets[at(page.features[at(place)] + 1)] - first
 
 
 def add_planes(
-    page: Page, halves: Array, work: Work, level: Level, bins: Bins, round_: Round, pool: Array,
+    page: Page, halves: Array, gradient: Array, level: Level, bins: Bins, round_: Round, pool: Array,
     lists: Lists,
 ) -> None:  # fmt: skip
     """Sums are [code][gradient or hessian][bank], and each feature of the plane has its own bank.
 
     Four neighbouring threads take eight codes each of a 32-byte row (or of two or four shorter
     rows, which then have banks apart). The eight such groups of a warp take their codes in
-    different orders, so no two lanes ever want one bank. `halves` is the planes as flat int32.
+    different orders, so no two lanes ever want one bank. `halves` is the planes as flat int32,
+    and `gradient` is flat too.
     """
     sums, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x) & (THREADS - 1)
-    here, stop = _share_of(lists, level, len(page.planes))
+    here, stop = _share_of(lists, level, page.planes.shape[0])
     if here >= stop:
         return
     for k in range(PLANE_SUMS // THREADS):
         sums[at(k * THREADS + thread)] = 0
     shift = page.planes.shape[2] >> 4  # log2 of the threads that share a row
-    step, part, turn = THREADS >> shift, thread & ((1 << shift) - 1), (thread >> 2) & 7
+    step, part, turn = i32(THREADS >> shift), thread & ((1 << shift) - 1), (thread >> 2) & 7
+    row_halves = i64(short(2 << shift))
     bank, order = (thread & 3) * 8 + turn, turn * 0x1111
     rows, before = cuda.local.array(BATCH, i32), cuda.local.array(16, i32)
     codes, pairs = cuda.local.array((BATCH, 2), i32), cuda.local.array((BATCH, 2), f32)
@@ -93,21 +96,21 @@ def add_planes(
             continue
         tree, totals = level.jobs[job, TREE], pool[level.jobs[job, SLOT]]
         scale_g, scale_h = round_.scale[tree, 0], round_.scale[tree, 1]
-        gradient, listed = work.gradient[tree], lists.rows[lists.starts[job] :]
+        start, listed = 2 * tree * page.planes.shape[1], lists.rows[lists.starts[job] :]
         origin = 2 * (((plane * page.planes.shape[1]) << shift) + part)
         position, final = i32(first + (thread >> shift)), i32(last - 1)
         for k in range(BATCH):
             ahead = min(i32(position + k * step), final)
-            rows[k] = ahead if lists.all_rows else listed[at(ahead)]
+            rows[k] = ahead if lists.all_rows else listed[short(ahead)]
         cuda.syncthreads()
         while position <= final:
             for k in range(BATCH):
-                row = i64(rows[k])
-                word = cuda.vector.load(halves, origin + row * (2 << shift), 2, alignment=8)
-                pair = cuda.vector.load(gradient, (row, 0), 2, alignment=8)
+                row = i64(short(rows[k]))
+                word = cuda.vector.load(halves, origin + row * row_halves, 2, alignment=8)
+                pair = cuda.vector.load(gradient, start + 2 * row, 2, alignment=8)
                 codes[k, 0], codes[k, 1], pairs[k, 0], pairs[k, 1] = word.x, word.y, pair.x, pair.y
                 ahead = min(i32(position + (BATCH + k) * step), final)
-                rows[k] = ahead if lists.all_rows else listed[at(ahead)]
+                rows[k] = ahead if lists.all_rows else listed[short(ahead)]
             for k in range(BATCH):
                 if position <= final:
                     g, h = to_fixed(pairs[k, 0], pairs[k, 1], scale_g, scale_h)

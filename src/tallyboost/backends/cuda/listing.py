@@ -7,9 +7,9 @@ Each thread takes several rows in separate phases, so that their loads are in fl
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from tallyboost.backends.cuda.loops import THREADS, place_in_grid
+from tallyboost.backends.cuda.loops import THREADS, place_in_grid, short
 from tallyboost.formulas.binning import code_at
-from tallyboost.formulas.bundles import MAX_JOBS, SLOT, Level, Nodes, Page, Work
+from tallyboost.formulas.bundles import SLOT, Level, Nodes, Page, Work
 from tallyboost.formulas.primitives import (
     Array,
     Int,
@@ -26,7 +26,7 @@ from tallyboost.formulas.routing import child_for, is_in_sample
 if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
 
-ROUTE_ROWS, FILL_ROWS = 8, 16  # a thread
+ROWS = 8  # a thread
 FLUSH_ROWS = 1024  # rows that take as long to add as a shared histogram takes to flush
 CLEAR_CELLS = 8  # a thread
 
@@ -52,40 +52,68 @@ def running_sum(value: Int) -> Int:
 
 
 @compiled
-def _job_for(node: Int, tree: Int, row: Int, work: Work, nodes: Nodes, lists: Lists) -> Int:
-    job = nodes.job[at(node)] - 1
-    return -1 if lists.sampled and not is_in_sample(work, tree, row) else job
+def _jobs_for(node: Array, tree: Int, first: Int, n_own: Int, work: Work, jobs: Array,
+              lists: Lists) -> None:  # fmt: skip
+    """Replaces the nodes of a thread's rows by the jobs that want those rows, or by -1."""
+    for k in range(ROWS):
+        node[k] = jobs[short(node[k])] - 1 if k < n_own else -1
+    if lists.sampled:
+        for k in range(ROWS):
+            if k < n_own and not is_in_sample(work, tree, first + k * THREADS):
+                node[k] = -1
 
 
-def route(page: Page, work: Work, level: Level, nodes: Nodes, capacity: Int, moves: Int,
-          lists: Lists) -> None:  # fmt: skip
-    tally, n_jobs = cuda.shared.array(MAX_JOBS, i32), len(level.jobs)
+@compiled
+def _load_nodes(node: Array, node_of: Array, first: Int, n_own: Int) -> None:
+    for k in range(ROWS):
+        node[k] = i32(node_of[at(first + k * THREADS)]) if k < n_own else i32(0)
+
+
+@compiled
+def _move(node: Array, node_of: Array, first: Int, n_own: Int, page: Page, routes: Array) -> None:
+    code, narrow = cuda.local.array(ROWS, i32), page.wide.shape[1] == 0
+    for k in range(ROWS):
+        code[k] = routes[short(4 * node[k] + 1)]  # a leaf's is stale but in range
+    if narrow:  # places are then the features themselves
+        for k in range(ROWS):
+            if k < n_own:
+                code[k] = i32(page.columns[short(code[k]), at(first + k * THREADS)])
+    else:
+        for k in range(ROWS):
+            if k < n_own:
+                code[k] = code_at(page, page.place[short(code[k])], first + k * THREADS)
+    for k in range(ROWS):
+        rule = load_four(routes, i64(short(node[k])))
+        if k < n_own and rule[0] != 0:
+            node[k] = child_for(rule, code[k])
+            node_of[at(first + k * THREADS)] = node[k]
+
+
+@compiled
+def _own_rows(first: Int, n_rows: Int) -> Int:
+    return i32(min((n_rows - first + THREADS - 1) // THREADS, ROWS))
+
+
+def route(
+    page: Page, work: Work, level: Level, nodes: Nodes, capacity: Int, moves: Int, lists: Lists
+) -> None:
+    tally, n_jobs = cuda.shared.array(0, i32), level.jobs.shape[0]
     for job in range(cuda.threadIdx.x, n_jobs, THREADS):
         tally[at(job)] = 0
     cuda.syncthreads()
-    offset, first, stride = place_in_grid(level.n_trees, THREADS * ROUTE_ROWS)
-    tree, n_rows = level.first_tree + offset, work.node_of.shape[1]
-    root, node_of = tree * capacity, work.node_of[tree]
-    node, code = cuda.local.array(ROUTE_ROWS, i32), cuda.local.array(ROUTE_ROWS, i32)
-    while first < n_rows:
-        for k in range(ROUTE_ROWS):
-            node[k] = i32(node_of[at(min(first + k * THREADS, n_rows - 1))])
+    offset, first, stride = place_in_grid(level.n_trees, THREADS * ROWS)
+    tree, node = level.first_tree + offset, cuda.local.array(ROWS, i32)
+    routes, jobs = nodes.route[4 * tree * capacity :], nodes.job[tree * capacity :]
+    node_of = work.node_of[tree]
+    while first < len(node_of):
+        n_own = _own_rows(first, len(node_of))
+        _load_nodes(node, node_of, first, n_own)
         if moves:
-            for k in range(ROUTE_ROWS):
-                left, feature, _, _ = load_four(nodes.route, root + node[k])
-                code[k] = page.place[at(feature)] if left != 0 else 0
-            for k in range(ROUTE_ROWS):
-                code[k] = code_at(page, code[k], min(first + k * THREADS, n_rows - 1))
-            for k in range(ROUTE_ROWS):
-                rule = load_four(nodes.route, root + node[k])
-                if rule[0] != 0 and first + k * THREADS < n_rows:
-                    node[k] = child_for(rule, code[k])
-                    node_of[at(first + k * THREADS)] = node[k]
-        for k in range(ROUTE_ROWS):
-            if first + k * THREADS < n_rows:
-                job = _job_for(root + node[k], tree, first + k * THREADS, work, nodes, lists)
-                if job >= 0:
-                    cuda.atomic.add(tally, job, i32(1))
+            _move(node, node_of, first, n_own, page, routes)
+        _jobs_for(node, tree, first, n_own, work, jobs, lists)
+        for k in range(ROWS):
+            if node[k] >= 0:
+                cuda.atomic.add(tally, node[k], i32(1))
         first += stride
     cuda.syncthreads()
     for job in range(cuda.threadIdx.x, n_jobs, THREADS):
@@ -105,13 +133,13 @@ def prepare(level: Level, pool: Array, lists: Lists, n_rows: Int, clears: Int) -
     if job > 0 or cuda.blockIdx.x > 0 or cuda.threadIdx.x >= 32:
         return
     listed = marked = 0
-    for base in range(0, len(level.jobs), 32):
+    for base in range(0, level.jobs.shape[0], 32):
         job, count = base + team_lane(), 0
-        if job < len(level.jobs):
+        if job < level.jobs.shape[0]:
             count = n_rows if lists.all_rows else lists.counts[job]
         start = listed + running_sum(count)
         mark = marked + running_sum(count + FLUSH_ROWS if count > 0 else 0)
-        if job < len(level.jobs):
+        if job < level.jobs.shape[0]:
             lists.starts[job] = lists.cursors[job] = start - count
             lists.marks[job + 1], lists.counts[job] = mark, 0
         listed, marked = cuda.shfl_sync(-1, start, 31), cuda.shfl_sync(-1, mark, 31)
@@ -119,27 +147,22 @@ def prepare(level: Level, pool: Array, lists: Lists, n_rows: Int, clears: Int) -
 
 def fill(work: Work, level: Level, nodes: Nodes, capacity: Int, lists: Lists) -> None:
     """A block numbers its rows within each job, reserves that many places, and writes them."""
-    tally, bases = cuda.shared.array(MAX_JOBS, i32), cuda.shared.array(MAX_JOBS, i64)
-    for job in range(cuda.threadIdx.x, len(level.jobs), THREADS):
+    tally, n_jobs = cuda.shared.array(0, i32), level.jobs.shape[0]
+    for job in range(cuda.threadIdx.x, n_jobs, THREADS):
         tally[at(job)] = 0
     cuda.syncthreads()
-    offset, first, _ = place_in_grid(level.n_trees, THREADS * FILL_ROWS)
-    tree, n_rows = level.first_tree + offset, work.node_of.shape[1]
-    ticket = cuda.local.array(FILL_ROWS, i32)  # the node, then the job, then job and number
-    for k in range(FILL_ROWS):
-        ticket[k] = i32(work.node_of[at(tree), at(min(first + k * THREADS, n_rows - 1))])
-    for k in range(FILL_ROWS):
-        row = min(first + k * THREADS, n_rows - 1)
-        job = _job_for(tree * capacity + ticket[k], tree, row, work, nodes, lists)
-        ticket[k] = job if first + k * THREADS < n_rows else -1
-    for k in range(FILL_ROWS):
-        if ticket[k] >= 0:
-            ticket[k] = (ticket[k] << 16) + cuda.atomic.add(tally, ticket[k], i32(1))
+    offset, first, _ = place_in_grid(level.n_trees, THREADS * ROWS)
+    tree, n_own = level.first_tree + offset, _own_rows(first, work.node_of.shape[1])
+    jobs, numbers = cuda.local.array(ROWS, i32), cuda.local.array(ROWS, i32)
+    _load_nodes(jobs, work.node_of[tree], first, n_own)
+    _jobs_for(jobs, tree, first, n_own, work, nodes.job[tree * capacity :], lists)
+    for k in range(ROWS):
+        numbers[k] = cuda.atomic.add(tally, jobs[k], i32(1)) if jobs[k] >= 0 else i32(0)
     cuda.syncthreads()
-    for job in range(cuda.threadIdx.x, len(level.jobs), THREADS):
+    for job in range(cuda.threadIdx.x, n_jobs, THREADS):
         if tally[at(job)] > 0:
-            bases[at(job)] = atomic_add(lists.cursors, job, tally[at(job)])
+            tally[at(job)] = atomic_add(lists.cursors, job, tally[at(job)])
     cuda.syncthreads()
-    for k in range(FILL_ROWS):
-        if ticket[k] >= 0:
-            lists.rows[at(bases[at(ticket[k] >> 16)] + (ticket[k] & 0xFFFF))] = first + k * THREADS
+    for k in range(ROWS):
+        if jobs[k] >= 0:
+            lists.rows[short(tally[short(jobs[k])] + numbers[k])] = first + k * THREADS

@@ -26,8 +26,12 @@ if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
 
 THREADS = 256
-WARPS = THREADS // 32
-COUNTS = 2 * EXPONENTS
+
+
+@compiled
+def short(index: Int) -> Int:
+    """An index known to fit 32 bits, so that an address is one multiply-add."""
+    return at(index & 0xFFFFFFFF)
 
 
 @compiled
@@ -63,7 +67,7 @@ def add_terms(term: Formula) -> Kernel:
         own = cuda.local.array(LIMBS, i64)
         for limb in range(LIMBS):
             own[limb] = 0
-        target, row, stride = place_in_grid(len(limbs), THREADS)
+        target, row, stride = place_in_grid(limbs.shape[0], THREADS)
         while row < rows.label.shape[1]:
             add_exactly(own, term(target, row, rows, options))
             row += stride
@@ -78,10 +82,10 @@ def add_terms(term: Formula) -> Kernel:
 @functools.cache
 def differentiate(loss: Formula) -> Kernel:
     def kernel(rows: Rows, work: Work, round_: Round) -> None:
-        counts, thread = cuda.shared.array(COUNTS, i32), i64(cuda.threadIdx.x)
+        counts, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x)
         counts[thread] = counts[thread + EXPONENTS] = 0  # a block has a thread for each exponent
         cuda.syncthreads()
-        target, row, stride = place_in_grid(len(rows.margin), THREADS)
+        target, row, stride = place_in_grid(rows.margin.shape[0], THREADS)
         key = round_key(round_, ROWS)
         while row < rows.margin.shape[1]:
             g, h = loss(target, row, rows, work, round_.options)

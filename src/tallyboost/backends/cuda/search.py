@@ -1,4 +1,7 @@
-"""Finds each node's best split. A warp takes one feature of one node, a run of cells at a time."""
+"""Finds each node's best split. A warp takes one feature of one node, 64 cells at a time.
+
+A lane's two cells are one memory sector. Lanes past the end repeat the last cell, to no effect.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +12,7 @@ from tallyboost.formulas.gains import (
     bounded_gain,
     direction_of,
     free_gain,
+    missing_alone_gain,
     position_of,
     ranked,
     ranked_index,
@@ -31,7 +35,6 @@ if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
 
 WARPS = 4
-RUN = 2  # cells a lane: one whole memory sector
 
 
 @compiled
@@ -64,34 +67,37 @@ def search(level: Level, growth: Growth) -> None:
     cells, built = growth.pool[growth.trees.slot[node]], growth.pool[level.jobs[job, SLOT]]
     first, n_bins = i64(offsets[feature]), offsets[feature + 1] - offsets[feature] - 1
     missing_g, missing_h = _sums_at(cells, built, derived, first + n_bins)
-    drawn, direction = is_drawn(level, item, feature), direction_of(growth.rules, feature)
-    run = cuda.local.array((RUN, 2), i64)
+    direction, n_directions = direction_of(growth.rules, feature), 0
+    if is_drawn(level, item, feature):
+        n_directions = 2 if (missing_g | missing_h) != 0 else 1
     passed_g = passed_h = best = best_g = best_h = 0
-    for base in range(0, n_bins + 1, 32 * RUN):
-        start, own_g, own_h = base + lane * RUN, 0, 0
-        for k in range(RUN):
-            g = h = 0
-            if start + k <= n_bins:
-                g, h = _sums_at(cells, built, derived, first + start + k)
-            run[k, 0], run[k, 1], own_g, own_h = g, h, own_g + g, own_h + h
-        end_g, end_h = passed_g + running_sum(own_g), passed_h + running_sum(own_h)
+    for base in range(0, n_bins + 1, 64):
+        even = base + 2 * lane
+        even_g, even_h = _sums_at(cells, built, derived, first + min(even, n_bins))
+        odd_g, odd_h = _sums_at(cells, built, derived, first + min(even + 1, n_bins))
+        end_g, end_h = (
+            passed_g + running_sum(even_g + odd_g),
+            passed_h + running_sum(even_h + odd_h),
+        )
         passed_g, passed_h = cuda.shfl_sync(-1, end_g, 31), cuda.shfl_sync(-1, end_h, 31)
-        g, h = end_g - own_g, end_h - own_h
-        for k in range(RUN):
-            bin_, g, h = start + k, g + run[k, 0], h + run[k, 1]
-            if derived and bin_ <= n_bins:
-                pair = cuda.int64x2(run[k, 0], run[k, 1])
-                cuda.vector.store(cells, 2 * (first + bin_), pair, alignment=16)
-            if drawn and bin_ < n_bins:
+        if derived and even <= n_bins:
+            cuda.vector.store(cells, 2 * (first + even), cuda.int64x2(even_g, even_h), alignment=16)
+        if derived and even < n_bins:
+            cuda.vector.store(
+                cells, 2 * (first + even + 1), cuda.int64x2(odd_g, odd_h), alignment=16
+            )
+        for missing_left in range(n_directions):
+            for odd in range(2):
+                g = (end_g if odd else end_g - odd_g) + (missing_g if missing_left else 0)
+                h = (end_h if odd else end_h - odd_h) + (missing_h if missing_left else 0)
                 gain = _gain(g, h, terms, growth.rules, direction)
-                rank = ranked(gain, position_of(bin_, 0, n_bins))
-                if rank > best:
+                rank = ranked(gain, position_of(even + odd, missing_left, n_bins))
+                if even + odd < n_bins - missing_left and rank > best:
                     best, best_g, best_h = rank, g, h
-                if (missing_g | missing_h) != 0 and bin_ < n_bins - 1:
-                    gain = _gain(g + missing_g, h + missing_h, terms, growth.rules, direction)
-                    rank = ranked(gain, position_of(bin_, 1, n_bins))
-                    if rank > best:
-                        best, best_g, best_h = rank, g + missing_g, h + missing_h
+    if growth.rules.bounded and n_directions == 2:
+        gain = missing_alone_gain(missing_g, missing_h, terms, growth.rules, feature)
+        if ranked(gain, position_of(-1, 1, n_bins)) > best:
+            best, best_g, best_h = ranked(gain, position_of(-1, 1, n_bins)), missing_g, missing_h
     if best == team_max(best) and best >> 32 > 0:
         found = level.candidates[item, feature]
         found[0], found[1], found[2] = ranked_index(best), best_g, best_h

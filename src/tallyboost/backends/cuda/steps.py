@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.base import Backend, Formula, Growth, divide_up
+from tallyboost.backends.base import PER_ROW, Backend, Formula, Growth, divide_up
 from tallyboost.backends.cuda import histogram, listing, loops, search
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.bundles import MAX_JOBS, Batch, Bins, Level, Page, Round, Rows, Walk, Work
+from tallyboost.formulas.fixed_point import EXPONENTS
 from tallyboost.formulas.primitives import Array
 
 
@@ -16,7 +17,7 @@ class Grid(NamedTuple):
     blocks: tuple[int, ...]
     threads: int = loops.THREADS
     shared_bytes: int = 0
-    resident: int = 1  # blocks that must fit on a multiprocessor, which caps the registers
+    resident: int = 4  # blocks that must fit on a multiprocessor, which caps the registers
 
 
 class CudaSteps(Backend):
@@ -29,10 +30,10 @@ class CudaSteps(Backend):
     @abstractmethod
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None: ...
 
-    def _strided(self, n_outer: int, n_rows: int, tile: int) -> Grid:
+    def _strided(self, n_outer: int, n_rows: int, tile: int, shared_bytes: int = 0) -> Grid:
         """Enough blocks to fill the device, for a kernel that loops over the rest."""
         tiles = min(divide_up(n_rows, tile), divide_up(8 * self.n_processors, n_outer))
-        return Grid((n_outer * tiles,))
+        return Grid((n_outer * tiles,), shared_bytes=shared_bytes)
 
     def each(self, formula: Formula, n_outer: int, n_rows: int, *arguments: Any) -> None:
         grid = Grid((n_outer * divide_up(n_rows, loops.THREADS),))
@@ -46,7 +47,7 @@ class CudaSteps(Backend):
         self.launch(loops.add_terms(term), grid, rows, options, limbs)
 
     def differentiate(self, loss: Formula, rows: Rows, work: Work, round_: Round) -> None:
-        grid = self._strided(len(rows.margin), rows.margin.shape[1], loops.THREADS)
+        grid = self._strided(len(rows.margin), rows.margin.shape[1], loops.THREADS, 8 * EXPONENTS)
         self.launch(loops.differentiate(loss), grid, rows, work, round_)
 
     def accumulate(
@@ -56,32 +57,33 @@ class CudaSteps(Backend):
         if self._tallies is None:
             self._tallies = self.zeros((4, MAX_JOBS + 1), np.int64)
         counts, starts, cursors, marks = (self._tallies[k] for k in range(4))
-        listed = self.scratch("list", (n_trees * n_rows,), np.int32)
+        listed = self.scratch(PER_ROW, (n_trees * n_rows,), np.int32)
         lists = listing.Lists(
             listed, counts, starts, cursors, marks, roots and not sampled, sampled
         )
         nodes, capacity = growth.nodes, growth.trees.capacity
         if not lists.all_rows:
-            grid = self._strided(n_trees, n_rows, loops.THREADS * listing.ROUTE_ROWS)
+            grid = self._strided(n_trees, n_rows, loops.THREADS * listing.ROWS, 4 * len(level.jobs))
             self.launch(listing.route, grid, page, work, level, nodes, capacity, not roots, lists)
         chunks = divide_up(len(growth.bins.cuts), loops.THREADS * listing.CLEAR_CELLS)
         grid = Grid((chunks, len(level.jobs)) if first else (1, 1))
         self.launch(listing.prepare, grid, level, growth.pool, lists, n_rows, first)
         if not lists.all_rows:
-            grid = Grid((n_trees * divide_up(n_rows, loops.THREADS * listing.FILL_ROWS),))
+            tiles = divide_up(n_rows, loops.THREADS * listing.ROWS)
+            grid = Grid((n_trees * tiles,), shared_bytes=4 * len(level.jobs))
             self.launch(listing.fill, grid, work, level, nodes, capacity, lists)
 
         shared = min(self.shared_bytes, histogram.PLANE_BYTES)
         blocks = (self.n_processors * histogram.BLOCKS,)
         grid = Grid(blocks, histogram.THREADS, shared, histogram.BLOCKS)
-        rest = work, level, growth.bins, growth.round, growth.pool, lists
+        rest = level, growth.bins, growth.round, growth.pool, lists
         by_plane = len(page.columns) if shared == histogram.PLANE_BYTES else 0
         if by_plane > 0:
             halves = page.planes.reshape(-1).view(np.int32)
-            self.launch(histogram.add_planes, grid, page, halves, *rest)
+            self.launch(histogram.add_planes, grid, page, halves, work.gradient.reshape(-1), *rest)
         if by_plane < len(page.features):
             groups = self._group_features(page, growth.bins, by_plane, shared // 8)
-            self.launch(histogram.add_groups, grid, page, groups, shared // 8, *rest)
+            self.launch(histogram.add_groups, grid, page, groups, shared // 8, work, *rest)
 
     def _group_features(self, page: Page, bins: Bins, start: int, room: int) -> Array:
         """Cuts `page.features[start:]` into runs whose cells fit in shared memory."""
@@ -98,7 +100,7 @@ class CudaSteps(Backend):
 
     def search(self, level: Level, growth: Growth) -> None:
         blocks = divide_up(2 * (len(growth.bins.offsets) - 1), search.WARPS), len(level.jobs)
-        self.launch(search.search, Grid(blocks, 32 * search.WARPS), level, growth)
+        self.launch(search.search, Grid(blocks, 32 * search.WARPS, resident=5), level, growth)
 
     def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
         self.each(loops.predict, len(margin), batch.n_rows, walk, batch, margin)

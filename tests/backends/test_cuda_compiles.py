@@ -1,0 +1,85 @@
+"""Without a GPU: fits run on the CPU, and each step also compiles the kernel a GPU would launch."""
+
+import inspect
+import sys
+
+import pytest
+from support import OBJECTIVES, make_table
+
+import tallyboost as tb
+from tallyboost.backends import devices
+from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.backends.cuda import histogram, listing, loops, search
+from tallyboost.backends.cuda.steps import CudaSteps
+from tallyboost.backends.kernels import flatten
+from tallyboost.boosting.metrics import METRICS
+from tallyboost.formulas.primitives import COMPILED
+
+STEPS = ["each", "each_team", "add_terms", "differentiate", "accumulate", "search", "predict"]
+
+
+class Listener(CudaSteps, CpuBackend):
+    """Plans GPU launches over host arrays, and only notes them."""
+
+    launches = {}  # noqa: RUF012
+
+    def launch(self, kernel, grid, *arguments):
+        self.launches[kernel, flatten(arguments, [], id)] = grid.threads, grid.resident
+
+
+def also_listening(name):
+    def step(self, *arguments, **options):
+        getattr(Listener(132, 227 << 10), name)(*arguments, **options)
+        getattr(CpuBackend, name)(self, *arguments, **options)
+
+    return step
+
+
+def use_every_feature():
+    extras = {
+        "regression": {"max_bin": 300},
+        "binary": {},
+        "classes": {"objective": "multi:softmax"},
+    }
+    for task, params in OBJECTIVES.items():
+        data, label = make_table(70_000, 3, task)
+        metrics = [name for name, m in METRICS.items() if m.of_classes == (task == "classes")]
+        params = params | extras[task] | {"eval_metric": metrics, "colsample_bynode": 0.7}
+        matrix = tb.QuantileDMatrix(data, label, weight=label**2 + 1, max_bin=params.get("max_bin"))
+        booster = tb.train(params, matrix, 1, evals=[(matrix, "own")], verbose_eval=False)
+        booster.predict(matrix)
+        booster.predict(matrix, output_margin=True)
+    tb.train({"max_leaves": 3}, matrix, 1, obj=lambda margin, _: (margin - label, margin))
+
+
+def test_every_kernel_compiles_to_ptx(monkeypatch):
+    tools = pytest.importorskip("numba_cuda_mlir.tools")
+    if not devices.count_gpus():
+        real = tools.get_gpu_compute_capability
+
+        def hopper(as_type=str):
+            return (9, 0) if as_type is tuple else "sm_90"
+
+        for module in [m for name, m in sys.modules.items() if name.startswith("numba_cuda_mlir")]:
+            if vars(module).get("get_gpu_compute_capability") is real:
+                monkeypatch.setattr(module, "get_gpu_compute_capability", hopper)
+    from tallyboost.backends.cuda import compiler
+
+    both = type("Both", (CpuBackend,), {name: also_listening(name) for name in STEPS})
+    monkeypatch.setattr(devices, "CpuBackend", both)
+    use_every_feature()
+
+    reached, for_device = set(), compiler._for_device
+    for_device.cache_clear()
+    monkeypatch.setattr(compiler, "_for_device", lambda f: reached.add(f) or for_device(f))
+    for (kernel, signature), bounds in Listener.launches.items():
+        ptx = compiler.compile_kernel(kernel, signature, bounds).ptx
+        assert ".entry" in ptx and ".approx" not in ptx and ".ftz" not in ptx
+
+    formulas = {f for f in COMPILED if f.__module__.startswith("tallyboost.formulas")}
+    assert not formulas - reached
+    names = {(f.__module__, f.__qualname__.split(".")[0]) for f in reached}
+    for module in (histogram, listing, loops, search):
+        own = [f for f in vars(module).values() if getattr(f, "__module__", "") == module.__name__]
+        functions = [f for f in own if not inspect.isclass(f)]
+        assert not {(module.__name__, f.__name__) for f in functions} - names
