@@ -64,12 +64,12 @@ def test_sums_keep_infinities_and_nan(backend):
 
 @compiled
 def fix(_, row, pairs, scale, out):
-    g, h = to_fixed(pairs[0, row, 0], pairs[0, row, 1], scale[0, 0], scale[0, 1])
+    g, h = to_fixed(pairs[0, 2 * row], pairs[0, 2 * row + 1], scale[0, 0], scale[0, 1])
     out[row, 0], out[row, 1] = i64(g), i64(h)
 
 
 def fixed(values, backend):
-    pairs = backend.adopt(np.stack([-values, values], axis=-1).astype("f4")[None])
+    pairs = backend.adopt(np.stack([-values, values], axis=-1).astype("f4").reshape(1, -1))
     counter, unused = backend.zeros(1, np.int64), backend.zeros(1, np.float32)
     exponents, scale = backend.zeros((1, 2, 256), np.int64), backend.empty((1, 2), np.float32)
     round_ = Round(counter, counter, unused, unused, exponents, scale, 0, 1.0)

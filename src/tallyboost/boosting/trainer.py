@@ -85,7 +85,7 @@ class Trainer:
             pages=binned.pages_on(backend),
             work=[
                 Work(
-                    gradient=backend.empty((*rows.margin.shape, 2), np.float32),
+                    gradient=backend.empty((n_trees, 2 * rows.margin.shape[1]), np.float32),
                     node_of=backend.empty(rows.margin.shape, layout.node_type),
                 )
                 for rows in ledger.pages
@@ -136,7 +136,7 @@ class Trainer:
         if pairs is not None:
             loss, start = losses.given, 0
             for work in ground.work:
-                stop = start + work.gradient.shape[1]
+                stop = start + work.node_of.shape[1]
                 ground.backend.write(work.gradient, np.ascontiguousarray(pairs[:, start:stop]))
                 start = stop
         if self._archive.is_full:

@@ -11,6 +11,7 @@ from tallyboost.formulas.primitives import (
     at,
     atomic_add,
     compiled,
+    either,
     f32,
     float_bits,
     i64,
@@ -36,7 +37,7 @@ def count_up_to(values: Array, first: Int, count: Int, value: Real) -> Int:
     base = i64(first)
     while count > 1:
         half = count >> 1
-        base += half * i64(values[at(base + half - 1)] <= value)
+        base = either(values[at(base + half - 1)] <= value, base + half, base)
         count -= half
     return base - first + i64(values[at(base)] <= value)
 
@@ -46,7 +47,7 @@ def code_of(bins: Bins, feature: Int, value: Real) -> Int:
     first = bins.offsets[at(feature)]
     n_bins = bins.offsets[at(feature + 1)] - first - 1
     code = count_up_to(bins.cuts, first, n_bins, value)
-    return code if value == value else n_bins
+    return either(value == value, code, n_bins)
 
 
 @compiled

@@ -53,7 +53,7 @@ class Rows(NamedTuple):
 class Work(NamedTuple):
     """A page's state while a round's trees grow. A row whose pair is zero adds to nothing."""
 
-    gradient: Array  # float32 [target, row, 2]: gradient and hessian
+    gradient: Array  # float32 [target, 2 * row]: gradient, then hessian
     node_of: Array  # uint8 or int32 [tree, row]
 
 

@@ -83,7 +83,7 @@ def softmax(target: Int, row: Int, rows: Rows, work: Work, options: Array) -> tu
 @compiled
 def given(target: Int, row: Int, rows: Rows, work: Work, options: Array) -> tuple[Real, Real]:
     """The pair that the user's own objective has already supplied."""
-    return work.gradient[at(target), at(row), 0], work.gradient[at(target), at(row), 1]
+    return work.gradient[at(target), at(2 * row)], work.gradient[at(target), at(2 * row + 1)]
 
 
 @compiled

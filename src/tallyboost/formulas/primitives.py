@@ -51,6 +51,10 @@ def nearest_int(value: Real) -> Int:
     """A float32 rounded to an int32, ties to even."""
 
 
+def either(condition: Int, if_true: Int, if_false: Int) -> Int:
+    """Chooses between two int64 without a branch, for a condition no CPU could predict."""
+
+
 def atomic_add(array: Array, index: Int, value: Int) -> Int:
     """Adds to one element of a flat int64 array and returns what it held."""
 

@@ -11,6 +11,7 @@ from tallyboost.formulas.primitives import (
     at,
     bits_float,
     compiled,
+    either,
     f32,
     i64,
     load_four,
@@ -27,8 +28,8 @@ def child_for(route: Any, code: Int) -> Int:
 
 @compiled
 def is_in_sample(work: Work, tree: Int, row: Int) -> Int:
-    gradient = work.gradient
-    return (gradient[at(tree), at(row), 0] != f32(0)) | (gradient[at(tree), at(row), 1] != f32(0))
+    g, h = work.gradient[at(tree), at(2 * row)], work.gradient[at(tree), at(2 * row + 1)]
+    return (g != f32(0)) | (h != f32(0))
 
 
 @compiled
@@ -52,7 +53,7 @@ def step_down(walk: Walk, node: Int, batch: Batch, row: Int) -> Int:
     left, right, feature, threshold = load_four(walk.nodes, node)
     value = value_at(batch, row, feature >> 1)
     goes_left = (value < bits_float(threshold)) | ((value != value) & ((feature & 1) == 1))
-    return right + (left - right) * i64(goes_left)
+    return either(goes_left, left, right)
 
 
 @compiled

@@ -74,6 +74,13 @@ def _nearest_int(builder: Any, value: Any) -> Any:
     return builder.fptosi(_declare(builder, "llvm.rint.f32", value.type, value), I32)
 
 
+@_supply(primitives.either, types.int64, types.boolean, types.int64, types.int64)
+def _either(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    choice = builder.select(condition, if_true, if_false)
+    choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return choice
+
+
 @_supply(primitives.load_four, types.UniTuple(types.int32, 4), None, types.int64)
 def _load_four(builder: Any, data: Any, index: Any) -> Any:
     fours = builder.bitcast(data, ir.ArrayType(I32, 4).as_pointer())
@@ -109,7 +116,7 @@ def _add_to_cells(builder: Any, cells: Any, pairs: Any, pair: Any, word: Any, fi
 @_supply(intrinsics.prefetch, types.none, None, types.int64)
 def _prefetch(builder: Any, data: Any, index: Any) -> None:
     address = builder.bitcast(builder.gep(data, [index]), BYTES)
-    _declare(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+    _declare(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
 
 @_supply(intrinsics.call_kernel, types.int32, *[types.int64] * 4)

@@ -18,7 +18,7 @@ from tallyboost.formulas.fixed_point import to_fixed
 from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, u64
 
 CHUNK = 4096
-AHEAD = 24  # rows
+AHEAD = 128  # rows; at 24, a gather from memory took a quarter longer
 WIDE_UNIT = 4
 JOB, FIRST_TILE, STOP_TILE, SPARE = range(4)
 
@@ -108,15 +108,15 @@ def _add_chunk(
     narrow, per_plane = unit < len(planes), planes.shape[2]
     scale_g, scale_h = scale[0], scale[1]
     for index in range(n_rows):
-        row, later = at(rows[at(index)]), rows[at(index + AHEAD)]
+        row, later = rows[at(index)], rows[at(index + AHEAD)]
         prefetch(gradient, 2 * later)
-        g, h = to_fixed(gradient[row, 0], gradient[row, 1], scale_g, scale_h)
+        g, h = to_fixed(gradient[at(2 * row)], gradient[at(2 * row + 1)], scale_g, scale_h)
         pairs[at(2 * index)], pairs[at(2 * index + 1)] = g, h
         if narrow:
             prefetch(planes, (unit * planes.shape[1] + later) * per_plane)
             for word in range(4):
                 if word < per_plane:
-                    words[word, at(index)] = planes[at(unit), row, word]
+                    words[word, at(index)] = planes[at(unit), at(row), word]
     if narrow:
         for word in range(per_plane):
             place = (unit * per_plane + word) * WORD

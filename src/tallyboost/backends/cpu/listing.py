@@ -27,17 +27,18 @@ def route_and_list(
     n_rows = work.node_of.shape[1]
     offset, start, stop = tile_of(task, level.n_trees, n_rows, lists.tile)
     tree = level.first_tree + offset
-    root, node_of = tree * capacity, work.node_of[tree]
-    if moves:
-        for row in range(start, stop):
-            route = load_four(nodes.route, root + node_of[at(row)])
-            if route[0] != 0:
-                node_of[at(row)] = child_for(route, code_at(page, page.place[at(route[1])], row))
-
-    picked, counts, n_picked = picks[worker], counters[worker], 0
-    for row in range(start, stop):  # always writes, so there is no branch to mispredict
-        job = i64(nodes.job[at(root + node_of[at(row)])])
-        picked[at(n_picked)] = (job << 32) + row
+    routes, jobs = nodes.route[4 * tree * capacity :], nodes.job[tree * capacity :]
+    node_of, picked, counts, n_picked = work.node_of[tree], picks[worker], counters[worker], 0
+    narrow = page.wide.shape[1] == 0  # places are then the features themselves
+    for row in range(start, stop if moves else start):
+        route = load_four(routes, node_of[at(row)])
+        if route[0] != 0:
+            place = at(route[1])
+            code = page.columns[place, at(row)] if narrow else code_at(page, page.place[place], row)
+            node_of[at(row)] = child_for(route, code)
+    for row in range(start, stop):
+        job = i64(jobs[at(node_of[at(row)])])
+        picked[at(n_picked)] = (job << 32) + row  # always written, so nothing can be mispredicted
         n_picked += i64((job > 0) & (is_in_sample(work, tree, row) if sampled else True))
     for job in range(len(level.jobs) + 1):
         counts[job] = 0

@@ -69,13 +69,14 @@ def differentiate(loss: Formula) -> Kernel:
         target, start, stop = tile_of(task, len(rows.margin), rows.margin.shape[1], tile)
         pairs = work.gradient[target]
         for row in range(start, stop):
-            pairs[at(row), 0], pairs[at(row), 1] = loss(target, row, rows, work, round_.options)
+            g, h = loss(target, row, rows, work, round_.options)
+            pairs[at(2 * row)], pairs[at(2 * row + 1)] = g, h
         if round_.subsample < 1.0:
             key = round_key(round_, ROWS)
             for row in range(start, stop):
                 left_out = is_left_out(round_, key, rows.first_row + row)
                 for part in range(2):
-                    pairs[at(row), part] = f32(0) if left_out else pairs[at(row), part]
+                    pairs[at(2 * row + part)] = f32(0) if left_out else pairs[at(2 * row + part)]
         _count_exponents(pairs, start, stop, counters[worker], round_.exponents[target])
 
     return kernel
@@ -87,7 +88,7 @@ def _count_exponents(pairs: Array, start: Int, stop: Int, counts: Array, totals:
         counts[index] = 0
     for row in range(start, stop):
         for part in range(2):
-            exponent = part * EXPONENTS + exponent_of(pairs[at(row), part])
+            exponent = part * EXPONENTS + exponent_of(pairs[at(2 * row + part)])
             counts[at(exponent * COUNTERS + (row & (COUNTERS - 1)))] += 1
     for part in range(2):
         for exponent in range(EXPONENTS):

@@ -13,7 +13,7 @@ from tallyboost.backends.cuda.loops import short
 from tallyboost.formulas.binning import code_at, count_up_to
 from tallyboost.formulas.bundles import SLOT, TREE, Bins, Level, Page, Round, Work
 from tallyboost.formulas.fixed_point import to_fixed
-from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32, i32, i64
+from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32, f64, i32, i64
 
 if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
@@ -22,14 +22,21 @@ THREADS = 512
 BLOCKS = 2  # a multiprocessor
 PLANE_SUMS = 256 * 2 * 32
 PLANE_BYTES = 4 * PLANE_SUMS
+FLUSH_STEP = THREADS // 32
 BATCH = 4  # rows a thread loads before it adds any
 MIN_SHARE = 2048  # of the line, for a block
 
 
 @compiled
+def _divide(count: Int, size: Int) -> Int:
+    """Exact below 2 ** 52, and far shorter than a 64-bit integer division."""
+    return i64(f64(count) / f64(size))
+
+
+@compiled
 def _share_of(lists: Lists, level: Level, n_units: Int) -> tuple[Int, Int]:
     length = lists.marks[level.jobs.shape[0]] * n_units
-    share = max((length + cuda.gridDim.x - 1) // cuda.gridDim.x, MIN_SHARE)
+    share = max(_divide(length, cuda.gridDim.x) + 1, MIN_SHARE)
     return cuda.blockIdx.x * share, min((cuda.blockIdx.x + 1) * share, length)
 
 
@@ -37,7 +44,7 @@ def _share_of(lists: Lists, level: Level, n_units: Int) -> tuple[Int, Int]:
 def _piece_at(lists: Lists, level: Level, here: Int, stop: Int) -> Any:
     """The unit, job and range of the job's rows at a point on the line, and the next point."""
     length = lists.marks[level.jobs.shape[0]]
-    unit = here // length
+    unit = _divide(here, length)
     mark = here - unit * length
     job = count_up_to(lists.marks, 0, level.jobs.shape[0], mark) - 1
     origin, end = lists.marks[job] + FLUSH_ROWS, min(lists.marks[job + 1], mark + stop - here)
@@ -45,16 +52,28 @@ def _piece_at(lists: Lists, level: Level, here: Int, stop: Int) -> Any:
 
 
 @compiled
-def _wrapped(before: Int, value: Int) -> Int:
-    """Negative if adding `value` to `before` overflowed 32 bits."""
-    after = i32(before + value)
-    return i32((before ^ after) & (value ^ after))
+def _nearness(before: Int, value: Int) -> Int:
+    """Above `_edge(value)` exactly if adding `value` to `before` wrapped, in either direction.
+
+    So one test of the largest serves all eight cells that a thread adds `value` to.
+    """
+    return i32(before + min(value, i32(0)))
+
+
+@compiled
+def _edge(value: Int) -> Int:
+    return i32(0x7FFFFFFF - abs(value))
+
+
+@compiled
+def _lost(value: Int) -> Int:
+    return 1 << 32 if value > 0 else -(1 << 32)
 
 
 @compiled
 def _carry(totals: Array, index: Int, before: Int, value: Int) -> None:
-    if _wrapped(before, value) < 0:
-        atomic_add(totals, index, 1 << 32 if value > 0 else -(1 << 32))
+    if _nearness(before, value) > _edge(value):
+        atomic_add(totals, index, _lost(value))
 
 
 @compiled
@@ -85,10 +104,9 @@ def add_planes(
     for k in range(PLANE_SUMS // THREADS):
         sums[at(k * THREADS + thread)] = 0
     shift = page.planes.shape[2] >> 4  # log2 of the threads that share a row
-    step, part, turn = i32(THREADS >> shift), thread & ((1 << shift) - 1), (thread >> 2) & 7
-    row_halves = i64(short(2 << shift))
-    bank, order = (thread & 3) * 8 + turn, turn * 0x1111
-    rows, before = cuda.local.array(BATCH, i32), cuda.local.array(16, i32)
+    step, row_halves = i32(THREADS >> shift), i64(short(2 << shift))
+    in_warp = i32((thread & 31) >> shift)
+    rows = cuda.local.array(BATCH, i32)
     codes, pairs = cuda.local.array((BATCH, 2), i32), cuda.local.array((BATCH, 2), f32)
     while here < stop:
         plane, job, first, last, here = _piece_at(lists, level, here, stop)
@@ -97,13 +115,13 @@ def add_planes(
         tree, totals = level.jobs[job, TREE], pool[level.jobs[job, SLOT]]
         scale_g, scale_h = round_.scale[tree, 0], round_.scale[tree, 1]
         start, listed = 2 * tree * page.planes.shape[1], lists.rows[lists.starts[job] :]
-        origin = 2 * (((plane * page.planes.shape[1]) << shift) + part)
+        origin = 2 * (((plane * page.planes.shape[1]) << shift) + (thread & ((1 << shift) - 1)))
         position, final = i32(first + (thread >> shift)), i32(last - 1)
         for k in range(BATCH):
             ahead = min(i32(position + k * step), final)
             rows[k] = ahead if lists.all_rows else listed[short(ahead)]
         cuda.syncthreads()
-        while position <= final:
+        while i32(position - in_warp) <= final:  # a warp stays whole; lanes past the end add zero
             for k in range(BATCH):
                 row = i64(short(rows[k]))
                 word = cuda.vector.load(halves, origin + row * row_halves, 2, alignment=8)
@@ -112,30 +130,12 @@ def add_planes(
                 ahead = min(i32(position + (BATCH + k) * step), final)
                 rows[k] = ahead if lists.all_rows else listed[short(ahead)]
             for k in range(BATCH):
-                if position <= final:
-                    g, h = to_fixed(pairs[k, 0], pairs[k, 1], scale_g, scale_h)
-                    low = cuda.libdevice.byte_perm(codes[k, 0], codes[k, 1], i32(0x3210 ^ order))
-                    high = cuda.libdevice.byte_perm(codes[k, 0], codes[k, 1], i32(0x7654 ^ order))
-                    wrapped = i32(0)
-                    for j in range(8):
-                        index = _code(low, high, j) * 64 + (bank ^ j)
-                        before[2 * j] = cuda.atomic.add(sums, index, g)
-                        before[2 * j + 1] = cuda.atomic.add(sums, index + 32, h)
-                    for j in range(8):
-                        either = _wrapped(before[2 * j], g) | _wrapped(before[2 * j + 1], h)
-                        wrapped = i32(wrapped | either)
-                    if wrapped < 0:
-                        _carry_row(page, bins, plane, bank, totals, before, (low, high, g, h))
+                g, h = to_fixed(pairs[k, 0], pairs[k, 1], scale_g, scale_h)
+                g, h = (g, h) if position <= final else (i32(0), i32(0))
+                _add_row(sums, codes[k, 0], codes[k, 1], g, h, page, bins, plane, totals)
                 position = i32(position + step)
         cuda.syncthreads()
-        # Four threads flush one 32-byte sector of the totals.
-        own = (thread >> 2) & 31
-        first_cell, n_cells = _cells_of(page, bins, plane, own)
-        for k in range(PLANE_SUMS // THREADS):
-            entry = k * (THREADS // 32) + (thread >> 7) * 4 + (thread & 3)
-            value = cuda.atomic.exch(sums, entry * 32 + own, i32(0))
-            if value != 0 and entry < 2 * n_cells:
-                atomic_add(totals, 2 * first_cell + entry, value)
+        _flush_plane(sums, page, bins, plane, totals)
 
 
 @compiled
@@ -144,20 +144,50 @@ def _code(low: Int, high: Int, byte: Int) -> Int:
 
 
 @compiled
-def _carry_row(
-    page: Page, bins: Bins, plane: Int, bank: Int, totals: Array, before: Array, row: Any
-) -> None:
-    low, high, g, h = row
-    wraps = 0  # as bits, so that `before` is never indexed by a variable and stays in registers
-    for k in range(16):
-        wraps |= 1 << k if _wrapped(before[k], h if k & 1 else g) < 0 else 0
-    while wraps != 0:
-        k = cuda.ffs(i32(wraps)) - 1
-        wraps &= wraps - 1
-        first_cell, n_cells = _cells_of(page, bins, plane, bank ^ (k >> 1))
-        if n_cells > 0:
-            lost = 1 << 32 if (h if k & 1 else g) > 0 else -(1 << 32)
-            atomic_add(totals, 2 * (first_cell + _code(low, high, k >> 1)) + (k & 1), lost)
+def _add_row(
+    sums: Array, first_four: Int, last_four: Int, g: Int, h: Int, page: Page, bins: Bins,
+    plane: Int, totals: Array,
+) -> None:  # fmt: skip
+    turn, before = (cuda.threadIdx.x >> 2) & 7, cuda.local.array(16, i32)
+    bank = (cuda.threadIdx.x & 3) * 8 + turn
+    low = cuda.libdevice.byte_perm(first_four, last_four, i32(0x3210 ^ turn * 0x1111))
+    high = cuda.libdevice.byte_perm(first_four, last_four, i32(0x7654 ^ turn * 0x1111))
+    for j in range(8):
+        index = _code(low, high, j) * 64 + (bank ^ j)
+        before[2 * j] = cuda.atomic.add(sums, index, g)
+        before[2 * j + 1] = cuda.atomic.add(sums, index + 32, h)
+    near_g, near_h = _nearness(before[0], g), _nearness(before[1], h)
+    for j in range(1, 8):
+        near_g = max(near_g, _nearness(before[2 * j], g))
+        near_h = max(near_h, _nearness(before[2 * j + 1], h))
+    if (near_g > _edge(g)) | (near_h > _edge(h)):
+        wraps = 0  # as bits, so that no variable indexes `before` and it stays in registers
+        for k in range(16):
+            value = h if k & 1 else g
+            wraps |= 1 << k if _nearness(before[k], value) > _edge(value) else 0
+        while wraps != 0:
+            k, wraps = cuda.ffs(i32(wraps)) - 1, wraps & (wraps - 1)
+            first_cell, n_cells = _cells_of(page, bins, plane, bank ^ (k >> 1))
+            if n_cells > 0:
+                cell = first_cell + _code(low, high, k >> 1)
+                atomic_add(totals, 2 * cell + (k & 1), _lost(h if k & 1 else g))
+    cuda.syncwarp()  # a loop with atomics splits the warp for good otherwise, tripling the time
+
+
+@compiled
+def _flush_plane(sums: Array, page: Page, bins: Bins, plane: Int, totals: Array) -> None:
+    """Four threads take one 32-byte sector of the totals, and leave the sums at zero."""
+    thread, values = i64(cuda.threadIdx.x) & (THREADS - 1), cuda.local.array(8, i32)
+    bank, entry = (thread >> 2) & 31, (thread >> 7) * 4 + (thread & 3)
+    first_cell, n_cells = _cells_of(page, bins, plane, bank)
+    while entry < PLANE_SUMS // 32:
+        for k in range(8):
+            values[k] = cuda.atomic.exch(sums, (entry + k * FLUSH_STEP) * 32 + bank, i32(0))
+        for k in range(8):
+            if (values[k] != 0) & (entry + k * FLUSH_STEP < 2 * n_cells):
+                atomic_add(totals, 2 * first_cell + entry + k * FLUSH_STEP, values[k])
+        entry += 8 * FLUSH_STEP
+        cuda.syncwarp()
 
 
 def add_groups(
@@ -182,7 +212,7 @@ def add_groups(
         cuda.syncthreads()
         for position in range(first + thread, last, THREADS):
             row = position if lists.all_rows else i64(lists.rows[lists.starts[job] + position])
-            pair = cuda.vector.load(work.gradient, (tree, row, 0), 2, alignment=8)
+            pair = cuda.vector.load(work.gradient, (tree, 2 * row), 2, alignment=8)
             g, h = to_fixed(pair.x, pair.y, scale_g, scale_h)
             base = 0
             for member in range(groups[group], groups[group + 1]):

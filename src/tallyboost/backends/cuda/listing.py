@@ -73,19 +73,19 @@ def _load_nodes(node: Array, node_of: Array, first: Int, n_own: Int) -> None:
 def _move(node: Array, node_of: Array, first: Int, n_own: Int, page: Page, routes: Array) -> None:
     code, narrow = cuda.local.array(ROWS, i32), page.wide.shape[1] == 0
     for k in range(ROWS):
-        code[k] = routes[short(4 * node[k] + 1)]  # a leaf's is stale but in range
+        rule = cuda.vector.load(routes, 4 * i64(short(node[k])), 2, alignment=8)
+        code[k] = rule.y if k < n_own and rule.x != 0 else i32(-1)  # first the feature
     if narrow:  # places are then the features themselves
         for k in range(ROWS):
-            if k < n_own:
+            if code[k] >= 0:
                 code[k] = i32(page.columns[short(code[k]), at(first + k * THREADS)])
     else:
         for k in range(ROWS):
-            if k < n_own:
+            if code[k] >= 0:
                 code[k] = code_at(page, page.place[short(code[k])], first + k * THREADS)
     for k in range(ROWS):
-        rule = load_four(routes, i64(short(node[k])))
-        if k < n_own and rule[0] != 0:
-            node[k] = child_for(rule, code[k])
+        if code[k] >= 0:
+            node[k] = child_for(load_four(routes, i64(short(node[k]))), code[k])
             node_of[at(first + k * THREADS)] = node[k]
 
 

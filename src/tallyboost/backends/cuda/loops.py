@@ -91,7 +91,7 @@ def differentiate(loss: Formula) -> Kernel:
             g, h = loss(target, row, rows, work, round_.options)
             if round_.subsample < 1.0 and is_left_out(round_, key, rows.first_row + row):
                 g = h = f32(0)
-            cuda.vector.store(work.gradient, (target, row, 0), cuda.float32x2(g, h), alignment=8)
+            cuda.vector.store(work.gradient, (target, 2 * row), cuda.float32x2(g, h), alignment=8)
             cuda.atomic.add(counts, exponent_of(g), i32(1))
             cuda.atomic.add(counts, EXPONENTS + exponent_of(h), i32(1))
             row += stride
