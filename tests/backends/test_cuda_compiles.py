@@ -16,6 +16,7 @@ from tallyboost.boosting.metrics import METRICS
 from tallyboost.formulas.primitives import COMPILED
 
 STEPS = ["each", "each_team", "add_terms", "differentiate", "accumulate", "search", "predict"]
+STEPS += ["add_trees"]
 
 
 class Listener(CudaSteps, CpuBackend):
@@ -24,7 +25,7 @@ class Listener(CudaSteps, CpuBackend):
     launches = {}  # noqa: RUF012
 
     def launch(self, kernel, grid, *arguments):
-        self.launches[kernel, flatten(arguments, [], id)] = grid.threads, grid.resident
+        self.launches[kernel, flatten(arguments, {})[0]] = grid.threads, grid.resident
 
 
 def also_listening(name):

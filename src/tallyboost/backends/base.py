@@ -33,6 +33,11 @@ def divide_up(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def expected_rows(level: Level, n_rows: int, roots: bool) -> int:
+    """A guess at the rows a pass will add, for sizing its work before they are counted."""
+    return level.n_trees * n_rows // (1 if roots else 3)
+
+
 class Growth(NamedTuple):
     """The state of a round that every pass shares."""
 
@@ -52,6 +57,7 @@ class Backend(ABC):
 
     def __init__(self) -> None:
         self._recording: list[Any] | None = None
+        self._seen: dict[int, Any] | None = None  # for `flatten`, while recording
         self._scratch: dict[str, Array] = {}
 
     # Memory
@@ -101,11 +107,12 @@ class Backend(ABC):
 
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
         """Notes the kernels that `steps` would launch, and returns a cheap way to run them."""
-        self._recording = launches = []
+        launches: list[Any] = []
+        self._recording, self._seen = launches, {}
         try:
             steps()
         finally:
-            self._recording = None
+            self._recording = self._seen = None
         return self._replayer(launches)
 
     @abstractmethod
@@ -139,6 +146,13 @@ class Backend(ABC):
     @abstractmethod
     def search(self, level: Level, growth: Growth) -> None:
         """Subtracts for derived nodes, and fills in `level.best` and its candidate."""
+
+    @abstractmethod
+    def add_trees(self, page: Page, growth: Growth, node_of: Array, margin: Array) -> None:
+        """Adds the finished trees to a page's margins.
+
+        Rows go on from `node_of`, which is then zeroed, or from the roots if that is empty.
+        """
 
     @abstractmethod
     def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:

@@ -1,7 +1,7 @@
 """How a Python function and its arguments become machine code and 64-bit words.
 
 Both compilers produce plain object code that takes words: a pointer and its shape for an array,
-and the number itself for a scalar. That code is cached on disk under a hash of the package's
+and the bits of an int64 or float64 for a scalar. That code is cached on disk under a hash of the package's
 sources, so a process that finds it there never imports a compiler.
 """
 
@@ -9,6 +9,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import struct
 import threading
 from collections.abc import Callable
 from importlib import metadata
@@ -42,20 +43,21 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_in_child)
 
 
-def flatten(argument: Any, words: list[int | float], address: Callable[[Any], int]) -> Signature:
-    """Appends the words of `argument` and returns its signature."""
+def flatten(argument: Any, seen: dict[int, Any]) -> tuple[Signature, list[int]]:
+    """The signature and words of `argument`. `seen` remembers bundles that several calls share."""
     if isinstance(argument, tuple):
-        return type(argument), tuple([flatten(member, words, address) for member in argument])
+        if id(argument) not in seen:
+            members = [flatten(member, seen) for member in argument]
+            signature = type(argument), tuple([kind for kind, _ in members])
+            seen[id(argument)] = argument, signature, [word for _, own in members for word in own]
+        return seen[id(argument)][1:]
     if isinstance(argument, int | np.integer):
-        words.append(int(argument))
-        return int
+        return int, [int(argument)]
     if isinstance(argument, float | np.floating):
-        words.append(float(argument))
-        return float
+        return float, list(struct.unpack("q", struct.pack("d", argument)))
     assert argument.flags.c_contiguous, "kernels take contiguous arrays"
-    words.append(address(argument))
-    words.extend(argument.shape)
-    return ArrayKind(argument.dtype.str, argument.ndim)
+    address = argument.ctypes.data if isinstance(argument, np.ndarray) else argument.data.ptr
+    return ArrayKind(argument.dtype.str, argument.ndim), [address, *argument.shape]
 
 
 def compiler_type(signature: Signature, types: Any) -> Any:

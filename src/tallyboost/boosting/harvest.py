@@ -13,7 +13,7 @@ from tallyboost.model.forest import NODE, Forest
 
 N_FIELDS = len(Trees._fields) - 1
 _FLOATS = ("gain", "weight", "value", "cover")
-MAX_ROUNDS, MAX_BYTES = 64, 16 << 20
+MAX_ROUNDS, MAX_BYTES = 512, 16 << 20
 
 
 def trees_in(buffer: Array, capacity: int) -> Trees:

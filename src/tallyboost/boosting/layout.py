@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     fixed: bool  # see `schedules`
     n_trees: int
     batch: int  # trees that grow together
-    capacity: int  # nodes a tree; doubled whenever a planned tree runs out
+    capacity: int  # nodes a tree; even, so the last is never used. Doubled if a tree runs out
     n_slots: int
 
     @property
@@ -30,7 +30,9 @@ class Layout(NamedTuple):
     @property
     def node_type(self) -> str:
         """Rows never move to a fixed tree's last level, so a byte numbers them to depth 8."""
-        return "uint8" if self.fixed and self.limits.max_depth <= 8 else "int32"
+        if self.fixed and self.limits.max_depth <= 8:
+            return "uint8"
+        return "int16" if self.capacity <= 1 << 15 else "int32"
 
     def batches(self) -> Iterator[range]:
         for first in range(0, self.n_trees, self.batch):

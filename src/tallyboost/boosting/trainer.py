@@ -19,7 +19,6 @@ from tallyboost.formulas.bundles import Bins, ColumnSample, Page, Round, Rules, 
 from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale
 from tallyboost.formulas.nodes import next_round
 from tallyboost.formulas.primitives import Array
-from tallyboost.formulas.routing import add_leaf
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.forest import Forest
 from tallyboost.params import Params
@@ -86,7 +85,7 @@ class Trainer:
             work=[
                 Work(
                     gradient=backend.empty((n_trees, 2 * rows.margin.shape[1]), np.float32),
-                    node_of=backend.empty(rows.margin.shape, layout.node_type),
+                    node_of=None,
                 )
                 for rows in ledger.pages
             ],
@@ -108,7 +107,11 @@ class Trainer:
         self._use_layout(layout)
 
     def _use_layout(self, layout: Layout) -> None:
-        backend = self._ground.backend
+        backend, works = self._ground.backend, self._ground.work
+        for index, rows in enumerate(self.ledger.pages):
+            works[index] = Work(
+                works[index].gradient, backend.zeros(rows.margin.shape, layout.node_type)
+            )
         self._grower = grower = Grower(self._ground, layout)
         cells = self.ledger.total_rows * max(self._model.n_features, 32) * layout.n_trees
         self._archive = Archive(
@@ -119,8 +122,6 @@ class Trainer:
             backend,
             CELLS_AHEAD // cells,
         )
-        for work in self._ground.work:
-            backend.clear(work.node_of)
         self._holds_last_round = False
 
     @property
@@ -183,11 +184,8 @@ class Trainer:
         ground.backend.each(next_round, 1, 1, ground.round)
 
     def _add_trees(self, ledger: Ledger, pages: list[Page], starts: list[Array]) -> None:
-        trees, nodes = self._grower.growth.trees, self._grower.growth.nodes
         for page, rows, node_of in zip(pages, ledger.pages, starts, strict=True):
-            ledger.backend.each(
-                add_leaf, *rows.margin.shape, page, trees, nodes, node_of, rows.margin
-            )
+            ledger.backend.add_trees(page, self._grower.growth, node_of, rows.margin)
 
     def share_last_round(self, ledger: Ledger) -> None:
         """If another dataset lacks only the last round, adds it without leaving the device."""

@@ -54,7 +54,7 @@ class Work(NamedTuple):
     """A page's state while a round's trees grow. A row whose pair is zero adds to nothing."""
 
     gradient: Array  # float32 [target, 2 * row]: gradient, then hessian
-    node_of: Array  # uint8 or int32 [tree, row]
+    node_of: Array  # uint8, int16 or int32 [tree, row]
 
 
 class Round(NamedTuple):

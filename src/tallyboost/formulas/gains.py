@@ -41,16 +41,17 @@ def score_at(gradient: Real, hessian: Real, weight: Real, penalties: Any) -> Rea
 
 
 @compiled
-def penalties_of(node: Int, tree: Int, nodes: Nodes, rules: Rules, round_: Round) -> Any:
-    unit_g, unit_h = units_of(round_, tree)
-    lowest, highest = f64(nodes.bounds[node, 0]), f64(nodes.bounds[node, 1])
-    return rules.l1 * unit_g, rules.l2 * unit_h, lowest * unit_g / unit_h, highest * unit_g / unit_h
+def penalties_of(lowest: Real, highest: Real, rules: Rules, units: Any) -> Any:
+    unit_g, unit_h = units
+    unit = unit_g / unit_h
+    return rules.l1 * unit_g, rules.l2 * unit_h, f64(lowest) * unit, f64(highest) * unit
 
 
 @compiled
 def terms_of(node: Int, tree: Int, nodes: Nodes, rules: Rules, round_: Round) -> Any:
     """The node's sums, its own score, the least hessian a child needs, and the penalties."""
-    penalties = penalties_of(node, tree, nodes, rules, round_)
+    lowest, highest = nodes.bounds[node, 0], nodes.bounds[node, 1]
+    penalties = penalties_of(lowest, highest, rules, units_of(round_, tree))
     gradient, hessian = f64(nodes.sums[node, 0]), f64(nodes.sums[node, 1])
     score = score_at(gradient, hessian, best_weight(gradient, hessian, penalties), penalties)
     return gradient, hessian, score, least_hessian(rules, round_, tree), penalties

@@ -1,5 +1,7 @@
 """The bookkeeping of a pass: creating children before it, and recording splits after it."""
 
+from typing import Any
+
 from tallyboost.formulas.bundles import (
     CHILD,
     PARENT,
@@ -26,6 +28,7 @@ from tallyboost.formulas.primitives import (
     FLOAT_MAX,
     Array,
     Int,
+    Real,
     bits_float,
     compiled,
     f32,
@@ -41,17 +44,21 @@ LARGEST, SMALLEST = float(FLOAT_MAX), 2.0**-126
 
 
 @compiled
-def make_leaf(
-    node: Int, tree: Int, trees: Trees, nodes: Nodes, rules: Rules, round_: Round
-) -> None:
-    """Fills in a node whose sums and bounds are set."""
-    unit_g, unit_h = units_of(round_, tree)
-    gradient, hessian = f64(nodes.sums[node, 0]), f64(nodes.sums[node, 1])
-    weight = best_weight(gradient, hessian, penalties_of(node, tree, nodes, rules, round_))
-    weight = f32(weight * unit_h / unit_g)
-    trees.weight[node], trees.value[node] = weight, weight * round_.rate[0]
-    trees.cover[node] = f32(clip(hessian / unit_h, -LARGEST, LARGEST))
-    trees.gain[node], trees.left[node], nodes.route[4 * node] = f32(0), 0, 0
+def make_leaf(node: Int, facts: Any, trees: Trees, nodes: Nodes) -> None:
+    """Only stores. On a GPU a load after a store waits for it, so callers do their loads first."""
+    gradient, hessian, weight, cover, lowest, highest, depth, key, rate = facts
+    nodes.sums[node, 0], nodes.sums[node, 1] = gradient, hessian
+    nodes.bounds[node, 0], nodes.bounds[node, 1] = lowest, highest
+    nodes.depth[node], nodes.key[node], nodes.route[4 * node] = depth, key, 0
+    trees.weight[node], trees.value[node], trees.cover[node] = weight, weight * rate, cover
+    trees.gain[node], trees.left[node] = f32(0), 0
+
+
+@compiled
+def weight_and_cover(gradient: Int, hessian: Int, penalties: Any, units: Any) -> tuple[Real, Real]:
+    """In the model's own units."""
+    weight = best_weight(f64(gradient), f64(hessian), penalties) * (units[1] / units[0])
+    return f32(weight), f32(clip(f64(hessian) / units[1], -LARGEST, LARGEST))
 
 
 @compiled
@@ -72,30 +79,39 @@ def make_root(
         gradient, hessian = gradient + cells[2 * cell], hessian + cells[2 * cell + 1]
     gradient, hessian, root = team_sum(gradient), team_sum(hessian), tree * trees.capacity
     if team_lane() == 0:
-        nodes.sums[root, 0], nodes.sums[root, 1] = gradient, hessian
-        nodes.bounds[root, 0], nodes.bounds[root, 1] = -rules.max_weight, rules.max_weight
-        nodes.depth[root], nodes.key[root] = 0, mix(round_key(round_, NODES), tree)
-        make_leaf(root, tree, trees, nodes, rules, round_)
+        units, highest = units_of(round_, tree), f32(rules.max_weight)
+        penalties = penalties_of(-highest, highest, rules, units)
+        weight, cover = weight_and_cover(gradient, hessian, penalties, units)
+        key = mix(round_key(round_, NODES), tree)
+        facts = gradient, hessian, weight, cover, -highest, highest, 0, key, round_.rate[0]
+        make_leaf(root, facts, trees, nodes)
 
 
 @compiled
 def make_children(
     parent: Int, left: Int, tree: Int, trees: Trees, nodes: Nodes, rules: Rules, round_: Round
-) -> None:
-    for side in range(2):
-        for part in range(2):
-            left_sum = nodes.left_sums[parent, part]
-            own_sum = nodes.sums[parent, part] - left_sum if side else left_sum
-            nodes.sums[left + side, part] = own_sum
-            nodes.bounds[left + side, part] = nodes.bounds[parent, part]
-        nodes.depth[left + side] = nodes.depth[parent] + 1
-        nodes.key[left + side] = mix(nodes.key[parent], -2 - side)
-        make_leaf(left + side, tree, trees, nodes, rules, round_)
+) -> tuple[Int, Int]:
+    """Returns their hessians."""
+    left_g, left_h = nodes.left_sums[parent, 0], nodes.left_sums[parent, 1]
+    right_g, right_h = nodes.sums[parent, 0] - left_g, nodes.sums[parent, 1] - left_h
+    lowest, highest, units = (
+        nodes.bounds[parent, 0],
+        nodes.bounds[parent, 1],
+        units_of(round_, tree),
+    )
+    depth, key, rate = nodes.depth[parent] + 1, nodes.key[parent], round_.rate[0]
     direction = direction_of(rules, trees.feature[parent])
-    if direction != 0:  # the two subtrees must not cross
-        middle = f32((f64(trees.weight[left]) + f64(trees.weight[left + 1])) * 0.5)
-        rising = 1 if direction > 0 else 0
-        nodes.bounds[left, rising] = nodes.bounds[left + 1, 1 - rising] = middle
+    penalties = penalties_of(lowest, highest, rules, units)
+    left_weight, left_cover = weight_and_cover(left_g, left_h, penalties, units)
+    right_weight, right_cover = weight_and_cover(right_g, right_h, penalties, units)
+    middle = f32((f64(left_weight) + f64(right_weight)) * 0.5)  # constrained subtrees stop here
+    low, high = middle if direction < 0 else lowest, middle if direction > 0 else highest
+    facts = left_g, left_h, left_weight, left_cover, low, high, depth, mix(key, 0), rate
+    make_leaf(left, facts, trees, nodes)
+    low, high = middle if direction > 0 else lowest, middle if direction < 0 else highest
+    facts = right_g, right_h, right_weight, right_cover, low, high, depth, mix(key, 1), rate
+    make_leaf(left + 1, facts, trees, nodes)
+    return left_h, right_h
 
 
 @compiled
@@ -114,13 +130,13 @@ def open_job(
         if trees.gain[parent] == f32(0):  # a fixed schedule also lists nodes that stay leaves
             trees.gain[built] = trees.gain[built + 1] = f32(0)
             return
-        make_children(parent, built, tree, trees, nodes, rules, round_)
+        parent_slot, least = trees.slot[parent], least_hessian(rules, round_, tree)
+        left_h, right_h = make_children(parent, built, tree, trees, nodes, rules, round_)
         trees.left[parent] = nodes.route[4 * parent] = built - root
-        left_h, right_h = nodes.sums[built, 1], nodes.sums[built + 1, 1]
-        if slot < 0 or f64(max(left_h, right_h)) < 2.0 * least_hessian(rules, round_, tree):
+        if slot < 0 or f64(max(left_h, right_h)) < 2.0 * least:
             return
         built, derived = (built + 1, built) if right_h < left_h else (built, built + 1)
-        level.nodes[2 * job + 1], trees.slot[derived] = derived, trees.slot[parent]
+        level.nodes[2 * job + 1], trees.slot[derived] = derived, parent_slot
     level.nodes[2 * job], trees.slot[built], nodes.job[built] = built, slot, job + 1
 
 

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from tallyboost.formulas.binning import code_at, value_at
-from tallyboost.formulas.bundles import Batch, Nodes, Page, Trees, Walk, Work
+from tallyboost.formulas.binning import value_at
+from tallyboost.formulas.bundles import Batch, Walk, Work
 from tallyboost.formulas.primitives import (
-    Array,
     Int,
     Real,
     at,
@@ -30,22 +29,6 @@ def child_for(route: Any, code: Int) -> Int:
 def is_in_sample(work: Work, tree: Int, row: Int) -> Int:
     g, h = work.gradient[at(tree), at(2 * row)], work.gradient[at(tree), at(2 * row + 1)]
     return (g != f32(0)) | (h != f32(0))
-
-
-@compiled
-def add_leaf(
-    tree: Int, row: Int, page: Page, trees: Trees, nodes: Nodes, node_of: Array, margin: Array
-) -> None:
-    """Adds a new tree to a row's margin. Training rows go on from `node_of`, which is reset."""
-    root, node, before = tree * trees.capacity, 0, margin[at(tree), at(row)]
-    if node_of.shape[1] > 0:
-        node = i64(node_of[at(tree), at(row)])
-        node_of[at(tree), at(row)] = 0
-    route = load_four(nodes.route, root + node)
-    while route[0] != 0:
-        node = child_for(route, code_at(page, page.place[at(route[1])], row))
-        route = load_four(nodes.route, root + node)
-    margin[at(tree), at(row)] = before + trees.value[at(root + node)]
 
 
 @compiled

@@ -90,7 +90,7 @@ def draw_features(
         key = mix(mix(round_key(round_, LEVELS), tree), nodes.depth[node])
         narrow_draw(draws, sample.weights, key, sample.by_level)
     if sample.by_node < sample.by_level:
-        narrow_draw(draws, sample.weights, nodes.key[node], sample.by_node)
+        narrow_draw(draws, sample.weights, mix(nodes.key[node], 2), sample.by_node)
 
 
 @compiled

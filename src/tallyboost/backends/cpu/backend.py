@@ -1,5 +1,6 @@
 """The CPU backend: sizes the tasks of each step and hands them to a team of threads."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -7,19 +8,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tallyboost.backends.base import PER_ROW, Backend, Formula, Growth, Shape, divide_up
+from tallyboost.backends.base import (
+    PER_ROW,
+    Backend,
+    Formula,
+    Growth,
+    Shape,
+    divide_up,
+    expected_rows,
+)
 from tallyboost.backends.cpu import histogram, listing, loops, search
 from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.backends.cpu.team import Team, borrow_team, count_threads
 from tallyboost.backends.kernels import Kernel
+from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import MAX_JOBS, Batch, Level, Page, Round, Rows, Walk, Work
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS
 from tallyboost.formulas.primitives import Array
 
 MIN_TILE, MAX_TILE = 1024, 32768  # rows
 TASKS_PER_THREAD = 4
-MIN_PIECE = 4096  # rows of one plane; fewer cost less than merging a spare histogram does
-MIN_RUN = 2048  # cells that one search task is worth
+MIN_PIECE = 1536  # rows; fewer cost less than merging a spare histogram does
+MIN_RUN = 512  # cells that one search task is worth
 QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
 
 
@@ -32,7 +42,7 @@ class CpuBackend(Backend):
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         """Starts on a cache line, so that no row of a plane and no cell straddles two."""
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
         raw = np.empty(size + 64, np.uint8)
         start = -raw.ctypes.data % 64
         return raw[start : start + size].view(dtype).reshape(shape)
@@ -63,7 +73,7 @@ class CpuBackend(Backend):
         """Calls `kernel(task, worker, *arguments)` for each task."""
         if n_tasks == 0:
             return
-        call = bind(kernel, *arguments)
+        call = bind(kernel, *arguments, seen=self._seen)
         if self._recording is not None:
             self._recording.append((call, n_tasks))
         elif n_tasks == 1:
@@ -136,11 +146,16 @@ class CpuBackend(Backend):
                 growth.trees.capacity, not roots, sampled, lists, picks, counters,
             )  # fmt: skip
 
-        n_units = len(page.planes) + divide_up(page.wide.shape[1], histogram.WIDE_UNIT)
-        n_pieces = (
-            divide_up(TASKS_PER_THREAD * self.n_threads, n_units) if self.n_threads > 1 else 1
+        # Whole planes gather each row once. With few rows to go round, strips of one word give the
+        # threads more to share than pieces would, and leave less to merge.
+        n_tasks = TASKS_PER_THREAD * self.n_threads if self.n_threads > 1 else 1
+        most_pieces = max(expected_rows(level, n_rows, roots) // MIN_PIECE, 1)
+        few = max(most_pieces // 4, n_jobs) * len(page.planes) < n_tasks // 2
+        strip = WORD if few else page.planes.shape[2]
+        n_units = divide_up(len(page.columns), strip) + divide_up(
+            page.wide.shape[1], histogram.WIDE_UNIT
         )
-        n_pieces = min(n_pieces, max(level.n_trees * n_rows // (1 if roots else 3) // MIN_PIECE, 1))
+        n_pieces = min(divide_up(n_tasks, n_units), most_pieces)
         pieces = histogram.Pieces(
             self.scratch("pieces", (n_jobs + n_pieces - 1, 4), np.int64),
             self.scratch("spares", (n_pieces - 1, growth.pool.shape[1]), np.int64),
@@ -150,10 +165,11 @@ class CpuBackend(Backend):
             self._private("chunk words", (4, histogram.CHUNK + 8), np.uint64),
             self._private("chunk pairs", (2 * histogram.CHUNK,), np.int64),
         )
+        planes = page.planes.reshape(-1).view(np.uint64)
         sizes = self.scratch("sizes", (MAX_JOBS,), np.int64)
         self.launch(histogram.cut_pieces, 1, level, lists, n_rows, pieces, sizes)
         self.launch(
-            histogram.accumulate, len(pieces.table) * n_units, page, page.planes.view(np.uint64),
+            histogram.accumulate, len(pieces.table) * n_units, page, planes, strip, n_units,
             work, level, growth.bins, growth.round, growth.pool, lists, pieces, buffers, first,
         )  # fmt: skip
         if n_pieces > 1:
@@ -168,6 +184,10 @@ class CpuBackend(Backend):
         running = self._private("running sums", (2, widest), np.int64)
         gains = self._private("gains", (widest,), np.int32)
         self.launch(search.search, len(level.jobs) * n_runs, n_runs, level, growth, running, gains)
+
+    def add_trees(self, page: Page, growth: Growth, node_of: Array, margin: Array) -> None:
+        tables = growth.trees, growth.nodes
+        self.each(listing.add_leaf, len(margin), margin.shape[1], page, *tables, node_of, margin)
 
     def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
         places = self._private("places", (loops.WALK_ROWS,), np.int32)

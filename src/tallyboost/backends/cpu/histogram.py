@@ -1,8 +1,8 @@
 """Adds listed rows to histograms.
 
-A task takes one *piece* (a job's rows in a run of tiles) and one *unit* of features (a plane, or a
-few wide features). It gathers a chunk of rows into a small buffer, prefetching ahead, then streams
-the buffer past eight features at a time, whose cells (32 KB) stay in the first-level cache.
+A task takes one *piece* (a job's rows in a run of tiles) and one *unit* of features (a strip of a
+plane, or a few wide ones). It gathers a chunk of rows into a small buffer, prefetching ahead, then
+streams it past eight features at a time, whose cells (32 KB) stay in the first-level cache.
 
 A job's first piece adds straight into its slot. A large job has more pieces, so that all threads
 have work; those add into spare histograms, which `merge` then sums.
@@ -101,56 +101,61 @@ def _add_word(
 
 
 @compiled
+def _places_of(page: Page, unit: Int, strip: Int) -> tuple[Int, Int]:
+    """A unit's stretch of `page.features`."""
+    n_narrow = len(page.columns)
+    n_strips = (n_narrow + strip - 1) // strip
+    if unit < n_strips:
+        return unit * strip, min((unit + 1) * strip, n_narrow)
+    low = n_narrow + (unit - n_strips) * WIDE_UNIT
+    return low, min(low + WIDE_UNIT, len(page.features))
+
+
+@compiled
 def _add_chunk(
-    cells: Array, unit: Int, page: Page, planes: Array, bins: Bins, gradient: Array, scale: Array,
-    rows: Array, n_rows: Int, words: Array, pairs: Array,
+    cells: Array, low: Int, high: Int, page: Page, planes: Array, bins: Bins, gradient: Array,
+    scale: Array, rows: Array, n_rows: Int, words: Array, pairs: Array,
 ) -> None:  # fmt: skip
-    narrow, per_plane = unit < len(planes), planes.shape[2]
+    """`planes` is the page's, as flat uint64."""
+    n_words = (high - low + WORD - 1) // WORD if low < len(page.columns) else 0
+    origin, row_words = (
+        (low >> 5) * page.planes.shape[1] * 4 + (low & 31) // WORD,
+        page.planes.shape[2] // WORD,
+    )
     scale_g, scale_h = scale[0], scale[1]
     for index in range(n_rows):
         row, later = rows[at(index)], rows[at(index + AHEAD)]
         prefetch(gradient, 2 * later)
+        prefetch(planes, origin + later * row_words)
         g, h = to_fixed(gradient[at(2 * row)], gradient[at(2 * row + 1)], scale_g, scale_h)
         pairs[at(2 * index)], pairs[at(2 * index + 1)] = g, h
-        if narrow:
-            prefetch(planes, (unit * planes.shape[1] + later) * per_plane)
-            for word in range(4):
-                if word < per_plane:
-                    words[word, at(index)] = planes[at(unit), at(row), word]
-    if narrow:
-        for word in range(per_plane):
-            place = (unit * per_plane + word) * WORD
-            _add_word(cells, page, bins, place, words[word], pairs, n_rows)
-        return
-    first = (unit - len(planes)) * WIDE_UNIT
-    for column in range(first, min(first + WIDE_UNIT, page.wide.shape[1])):
-        cell = _first_cell(page, bins, len(page.columns) + column)
+        for word in range(4):
+            if word < n_words:
+                words[word, at(index)] = planes[at(origin + row * row_words + word)]
+    for word in range(n_words):
+        _add_word(cells, page, bins, low + word * WORD, words[word], pairs, n_rows)
+    for place in range(max(low, len(page.columns)), high):
+        cell = _first_cell(page, bins, place)
         for index in range(n_rows):
-            code = page.wide[at(rows[at(index)]), at(column)]
+            code = page.wide[at(rows[at(index)]), at(place - len(page.columns))]
             add_to_cells(cells, pairs, index, u64(0), (cell + code,))
 
 
 def accumulate(
-    task: Int, worker: Int, page: Page, planes: Array, work: Work, level: Level, bins: Bins,
-    round_: Round, pool: Array, lists: Lists, pieces: Pieces, buffers: Buffers, first: Int,
+    task: Int, worker: Int, page: Page, planes: Array, strip: Int, n_units: Int, work: Work,
+    level: Level, bins: Bins, round_: Round, pool: Array, lists: Lists, pieces: Pieces,
+    buffers: Buffers, first: Int,
 ) -> None:  # fmt: skip
-    n_narrow, n_wide = len(page.columns), page.wide.shape[1]
-    n_units = len(planes) + (n_wide + WIDE_UNIT - 1) // WIDE_UNIT
-    piece, unit = pieces.table[task // n_units], task % n_units
+    piece, (low, high) = pieces.table[task // n_units], _places_of(page, task % n_units, strip)
     job = piece[JOB]
     if job < 0:
         return
     tree = level.jobs[job, TREE]
     cells = pool[level.jobs[job, SLOT]] if piece[SPARE] < 0 else pieces.spares[piece[SPARE]]
-    if first or piece[SPARE] >= 0:
-        low, high = unit * page.planes.shape[2], min((unit + 1) * page.planes.shape[2], n_narrow)
-        if unit >= len(planes):
-            low = n_narrow + (unit - len(planes)) * WIDE_UNIT
-            high = min(low + WIDE_UNIT, n_narrow + n_wide)
-        for place in range(low, high):
-            feature = page.features[place]
-            for index in range(2 * bins.offsets[feature], 2 * bins.offsets[feature + 1]):
-                cells[at(index)] = 0
+    for place in range(low, high if first or piece[SPARE] >= 0 else low):
+        feature = page.features[place]
+        for index in range(2 * bins.offsets[feature], 2 * bins.offsets[feature + 1]):
+            cells[at(index)] = 0
 
     rows, tile, position, stop = buffers.rows[worker], piece[FIRST_TILE], 0, 0
     while position < stop or tile < piece[STOP_TILE]:
@@ -165,7 +170,7 @@ def accumulate(
                 rows[at(n_rows + index)] = listed if lists.all_rows else lists.rows[at(listed)]
             position, n_rows = position + count, n_rows + count
         _add_chunk(
-            cells, unit, page, planes, bins, work.gradient[tree], round_.scale[tree],
+            cells, low, high, page, planes, bins, work.gradient[tree], round_.scale[tree],
             rows, n_rows, buffers.words[worker], buffers.pairs[worker],
         )  # fmt: skip
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tallyboost.backends.cpu.loops import tile_of
 from tallyboost.formulas.binning import code_at
-from tallyboost.formulas.bundles import TREE, Level, Nodes, Page, Work
-from tallyboost.formulas.primitives import Array, Int, at, i64, load_four
+from tallyboost.formulas.bundles import TREE, Level, Nodes, Page, Trees, Work
+from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, load_four
 from tallyboost.formulas.routing import child_for, is_in_sample
 
 
@@ -53,3 +53,18 @@ def route_and_list(
         pick = picked[at(index)]
         position = counts[at(pick >> 32)]
         lists.rows[at(position)], counts[at(pick >> 32)] = pick, position + 1
+
+
+@compiled
+def add_leaf(
+    tree: Int, row: Int, page: Page, trees: Trees, nodes: Nodes, node_of: Array, margin: Array
+) -> None:
+    root, node, before = tree * trees.capacity, 0, margin[at(tree), at(row)]
+    if node_of.shape[1] > 0:
+        node = i64(node_of[at(tree), at(row)])
+        node_of[at(tree), at(row)] = 0
+    route = load_four(nodes.route, root + node)
+    while route[0] != 0:
+        node = child_for(route, code_at(page, page.place[at(route[1])], row))
+        route = load_four(nodes.route, root + node)
+    margin[at(tree), at(row)] = before + trees.value[at(root + node)]

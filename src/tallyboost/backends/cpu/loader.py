@@ -1,15 +1,13 @@
 """Turns a kernel and its arguments into a call that native code can make."""
 
+import array
 import ctypes
 import functools
 import os
-import struct
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
-import numpy as np
-from numpy.typing import NDArray
 
 from tallyboost.backends.kernels import Kernel, Signature, cached_code, flatten, version_of
 
@@ -60,14 +58,8 @@ def _load(kernel: Kernel, signature: Signature) -> tuple[int, Any]:
     return address, _ENTRY(address)
 
 
-def _address(array: NDArray[np.generic]) -> int:
-    return array.ctypes.data
-
-
-def bind(kernel: Kernel, *arguments: Any) -> Call:
-    words: list[int | float] = []
-    code, entry = _load(kernel, flatten(arguments, words, _address))
-    layout = "".join(["d" if type(word) is float else "q" for word in words])
-    packed = (_WORD * len(words))()
-    struct.pack_into(layout, packed, 0, *words)
-    return Call(code, ctypes.addressof(packed), entry, (packed, arguments))
+def bind(kernel: Kernel, *arguments: Any, seen: dict[int, Any] | None = None) -> Call:
+    signature, words = flatten(arguments, {} if seen is None else seen)
+    code, entry = _load(kernel, signature)
+    packed = array.array("q", words)
+    return Call(code, packed.buffer_info()[0], entry, (packed, arguments))

@@ -47,10 +47,6 @@ def _load(kernel: Kernel, signature: Signature, bounds: tuple[int, int], ordinal
     return function
 
 
-def _address(array: Array) -> int:
-    return array.data.ptr
-
-
 class CudaBackend(CudaSteps):
     def __init__(self, ordinal: int | None, host: Backend) -> None:
         self._gpu, self._host = cupy.cuda.Device(ordinal), host
@@ -122,9 +118,8 @@ class CudaBackend(CudaSteps):
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None:
         if 0 in grid.blocks:
             return
-        words: list[int | float] = []
-        signature = flatten(arguments, words, _address)
-        scalars = tuple([np.float64(w) if type(w) is float else np.int64(w) for w in words])
+        signature, words = flatten(arguments, {} if self._seen is None else self._seen)
+        scalars = tuple(np.array(words, np.int64))
         with self._gpu:
             function = _load(kernel, signature, (grid.threads, grid.resident), self._gpu.id)
             if grid.shared_bytes > 48 << 10:

@@ -112,5 +112,6 @@ def compile_kernel(kernel: Kernel, signature: Signature, bounds: tuple[int, int]
 
     extending.refresh_registries()
     entry.__qualname__ = kernel.__qualname__.partition(".")[0]
-    jitted = cuda.jit(entry, launch_bounds=bounds, lto=False)
+    # Only whole-program code gets the faster atomic that returns nothing.
+    jitted = cuda.jit(entry, launch_bounds=bounds, lto=True)
     return compiler.CompileResult(jitted.compile(types.void(types.Tuple(_word_types(kind)))))

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 THREADS = 512
 BLOCKS = 2  # a multiprocessor
-PLANE_SUMS = 256 * 2 * 32
-PLANE_BYTES = 4 * PLANE_SUMS
-FLUSH_STEP = THREADS // 32
-BATCH = 4  # rows a thread loads before it adds any
-MIN_SHARE = 2048  # of the line, for a block
+STRIP_SUMS = 256 * 2 * 32
+STRIP_BYTES = 4 * STRIP_SUMS
+BATCH = 2  # rows a thread loads before it adds any
+MIN_SHARE = 1024  # of the line, for a block
+FEW_ROWS = 2048  # for a block, of whole planes: with fewer, narrow strips save more in flushing
 
 
 @compiled
@@ -77,45 +77,44 @@ def _carry(totals: Array, index: Int, before: Int, value: Int) -> None:
 
 
 @compiled
-def _cells_of(page: Page, bins: Bins, plane: Int, bank: Int) -> tuple[Int, Int]:
-    """The first cell and number of cells of the feature that a bank sums; none for padding."""
-    place = plane * page.planes.shape[2] + (bank & (page.planes.shape[2] - 1))
+def _cells_of(page: Page, bins: Bins, place: Int) -> tuple[Int, Int]:
+    """The first cell and the number of cells of a narrow feature; none for padding."""
     if place >= page.columns.shape[0]:
         return i64(0), i64(0)
     first = i64(bins.offsets[at(page.features[at(place)])])
     return first, bins.offsets[at(page.features[at(place)] + 1)] - first
 
 
-def add_planes(
-    page: Page, halves: Array, gradient: Array, level: Level, bins: Bins, round_: Round, pool: Array,
-    lists: Lists,
+def add_strips(
+    page: Page, halves: Array, strip: Int, gradient: Array, level: Level, bins: Bins, round_: Round,
+    pool: Array, lists: Lists,
 ) -> None:  # fmt: skip
-    """Sums are [code][gradient or hessian][bank], and each feature of the plane has its own bank.
+    """A unit is a `strip` of 8, 16 or 32 neighbouring features of a plane.
 
-    Four neighbouring threads take eight codes each of a 32-byte row (or of two or four shorter
-    rows, which then have banks apart). The eight such groups of a warp take their codes in
-    different orders, so no two lanes ever want one bank. `halves` is the planes as flat int32,
-    and `gradient` is flat too.
+    Sums are [code][gradient or hessian][bank], and a bank serves one feature. Four neighbouring
+    threads take eight codes each of one row (or of two or four rows of a narrower strip, whose
+    features then have several banks). The eight such groups of a warp take their codes in different
+    orders, so no two lanes ever want one bank. `halves` is the planes as int32; it and `gradient`
+    are flat.
     """
     sums, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x) & (THREADS - 1)
-    here, stop = _share_of(lists, level, page.planes.shape[0])
+    shift, n_rows = strip >> 4, page.planes.shape[1]  # log2 of the threads that share a row
+    here, stop = _share_of(lists, level, (page.columns.shape[0] + strip - 1) >> (3 + shift))
     if here >= stop:
         return
-    for k in range(PLANE_SUMS // THREADS):
+    for k in range(STRIP_SUMS // THREADS):
         sums[at(k * THREADS + thread)] = 0
-    shift = page.planes.shape[2] >> 4  # log2 of the threads that share a row
-    step, row_halves = i32(THREADS >> shift), i64(short(2 << shift))
-    in_warp = i32((thread & 31) >> shift)
-    rows = cuda.local.array(BATCH, i32)
+    step, row_halves = i32(THREADS >> shift), i64(short(page.planes.shape[2] >> 2))
+    in_warp, rows = i32((thread & 31) >> shift), cuda.local.array(BATCH, i32)
     codes, pairs = cuda.local.array((BATCH, 2), i32), cuda.local.array((BATCH, 2), f32)
     while here < stop:
-        plane, job, first, last, here = _piece_at(lists, level, here, stop)
+        unit, job, first, last, here = _piece_at(lists, level, here, stop)
         if first >= last:
             continue
         tree, totals = level.jobs[job, TREE], pool[level.jobs[job, SLOT]]
         scale_g, scale_h = round_.scale[tree, 0], round_.scale[tree, 1]
-        start, listed = 2 * tree * page.planes.shape[1], lists.rows[lists.starts[job] :]
-        origin = 2 * (((plane * page.planes.shape[1]) << shift) + (thread & ((1 << shift) - 1)))
+        start, listed, place = 2 * tree * n_rows, lists.rows[lists.starts[job] :], unit * strip
+        origin = (place >> 5) * n_rows * 8 + ((place & 31) >> 2) + 2 * (thread & ((1 << shift) - 1))
         position, final = i32(first + (thread >> shift)), i32(last - 1)
         for k in range(BATCH):
             ahead = min(i32(position + k * step), final)
@@ -132,10 +131,10 @@ def add_planes(
             for k in range(BATCH):
                 g, h = to_fixed(pairs[k, 0], pairs[k, 1], scale_g, scale_h)
                 g, h = (g, h) if position <= final else (i32(0), i32(0))
-                _add_row(sums, codes[k, 0], codes[k, 1], g, h, page, bins, plane, totals)
+                _add_row(sums, codes[k, 0], codes[k, 1], g, h, page, bins, place, strip, totals)
                 position = i32(position + step)
         cuda.syncthreads()
-        _flush_plane(sums, page, bins, plane, totals)
+        _flush_strip(sums, page, bins, place, strip, totals)
 
 
 @compiled
@@ -146,7 +145,7 @@ def _code(low: Int, high: Int, byte: Int) -> Int:
 @compiled
 def _add_row(
     sums: Array, first_four: Int, last_four: Int, g: Int, h: Int, page: Page, bins: Bins,
-    plane: Int, totals: Array,
+    place: Int, strip: Int, totals: Array,
 ) -> None:  # fmt: skip
     turn, before = (cuda.threadIdx.x >> 2) & 7, cuda.local.array(16, i32)
     bank = (cuda.threadIdx.x & 3) * 8 + turn
@@ -167,7 +166,7 @@ def _add_row(
             wraps |= 1 << k if _nearness(before[k], value) > _edge(value) else 0
         while wraps != 0:
             k, wraps = cuda.ffs(i32(wraps)) - 1, wraps & (wraps - 1)
-            first_cell, n_cells = _cells_of(page, bins, plane, bank ^ (k >> 1))
+            first_cell, n_cells = _cells_of(page, bins, place + ((bank ^ (k >> 1)) & (strip - 1)))
             if n_cells > 0:
                 cell = first_cell + _code(low, high, k >> 1)
                 atomic_add(totals, 2 * cell + (k & 1), _lost(h if k & 1 else g))
@@ -175,18 +174,24 @@ def _add_row(
 
 
 @compiled
-def _flush_plane(sums: Array, page: Page, bins: Bins, plane: Int, totals: Array) -> None:
+def _flush_strip(
+    sums: Array, page: Page, bins: Bins, place: Int, strip: Int, totals: Array
+) -> None:
     """Four threads take one 32-byte sector of the totals, and leave the sums at zero."""
-    thread, values = i64(cuda.threadIdx.x) & (THREADS - 1), cuda.local.array(8, i32)
-    bank, entry = (thread >> 2) & 31, (thread >> 7) * 4 + (thread & 3)
-    first_cell, n_cells = _cells_of(page, bins, plane, bank)
-    while entry < PLANE_SUMS // 32:
-        for k in range(8):
-            values[k] = cuda.atomic.exch(sums, (entry + k * FLUSH_STEP) * 32 + bank, i32(0))
-        for k in range(8):
-            if (values[k] != 0) & (entry + k * FLUSH_STEP < 2 * n_cells):
-                atomic_add(totals, 2 * first_cell + entry + k * FLUSH_STEP, values[k])
-        entry += 8 * FLUSH_STEP
+    thread, shift = i64(cuda.threadIdx.x) & (THREADS - 1), 3 + (strip >> 4)
+    bank = (thread >> 2) & (strip - 1)
+    first_cell, n_cells = _cells_of(page, bins, place + bank)
+    # Blocks start at different cells, or they would all queue for the same ones.
+    entry = (thread >> (2 + shift)) * 4 + (thread & 3) + cuda.blockIdx.x * 20
+    for _ in range(strip * (STRIP_SUMS // 32 // THREADS)):
+        entry &= STRIP_SUMS // 32 - 1
+        total = i64(0)
+        for copy in range(4):
+            if copy * strip < 32:
+                total += cuda.atomic.exch(sums, entry * 32 + bank + copy * strip, i32(0))
+        if (total != 0) & (entry < 2 * n_cells):
+            atomic_add(totals, 2 * first_cell + entry, total)
+        entry += THREADS >> shift
         cuda.syncwarp()
 
 

@@ -1,21 +1,25 @@
 """Moves a page's rows down the new splits, and lists the rows each job wants.
 
 Rows stay in order and carry a node number, so routing streams through memory. `route` also counts
-each job's rows, `prepare` turns the counts into stretches of one list, and `fill` writes it.
-Each thread takes several rows in separate phases, so that their loads are in flight together.
+each job's rows and reserves room for each block's, `prepare` lays the jobs end to end, and `fill`,
+on the same grid as `route`, writes the list.
+
+A thread takes several rows in separate phases, so that their loads are in flight together. Nodes
+are numbered across trees here, and a row past the end sits on its tree's last node, never used.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
 
 from tallyboost.backends.cuda.loops import THREADS, place_in_grid, short
 from tallyboost.formulas.binning import code_at
-from tallyboost.formulas.bundles import SLOT, Level, Nodes, Page, Work
+from tallyboost.formulas.bundles import SLOT, Level, Nodes, Page, Trees, Work
 from tallyboost.formulas.primitives import (
     Array,
     Int,
     at,
     atomic_add,
     compiled,
+    f32,
     i32,
     i64,
     load_four,
@@ -33,9 +37,9 @@ CLEAR_CELLS = 8  # a thread
 
 class Lists(NamedTuple):
     rows: Array  # int32
+    reserved: Array  # int32 [block, job]: where the block's rows begin among the job's
     counts: Array  # int64 [job]; all zero between passes
     starts: Array  # int64 [job]: where the job's rows begin in `rows`
-    cursors: Array  # int64 [job]
     marks: Array  # int64 [job + 1]: running cost of the jobs, each FLUSH_ROWS plus its rows
     all_rows: bool  # every job wants every row, and nothing is listed
     sampled: bool
@@ -52,46 +56,47 @@ def running_sum(value: Int) -> Int:
 
 
 @compiled
-def _jobs_for(node: Array, tree: Int, first: Int, n_own: Int, work: Work, jobs: Array,
-              lists: Lists) -> None:  # fmt: skip
-    """Replaces the nodes of a thread's rows by the jobs that want those rows, or by -1."""
+def _load_nodes(node: Array, node_of: Array, first: Int, root: Int, capacity: Int) -> None:
+    left_over = i32(len(node_of) - first)
     for k in range(ROWS):
-        node[k] = jobs[short(node[k])] - 1 if k < n_own else -1
-    if lists.sampled:
-        for k in range(ROWS):
-            if k < n_own and not is_in_sample(work, tree, first + k * THREADS):
-                node[k] = -1
+        node[k] = i32(node_of[at(first + k * THREADS)]) if k * THREADS < left_over else capacity - 1
+    for k in range(ROWS):
+        node[k] += root
 
 
 @compiled
-def _load_nodes(node: Array, node_of: Array, first: Int, n_own: Int) -> None:
+def _step(node: Array, first: Int, root: Int, page: Page, nodes: Nodes) -> Int:
+    """Moves each row down one split, if it is at one. Returns which moved, as bits."""
+    rule, code = cuda.local.array((ROWS, 3), i32), cuda.local.array(ROWS, i32)
     for k in range(ROWS):
-        node[k] = i32(node_of[at(first + k * THREADS)]) if k < n_own else i32(0)
-
-
-@compiled
-def _move(node: Array, node_of: Array, first: Int, n_own: Int, page: Page, routes: Array) -> None:
-    code, narrow = cuda.local.array(ROWS, i32), page.wide.shape[1] == 0
-    for k in range(ROWS):
-        rule = cuda.vector.load(routes, 4 * i64(short(node[k])), 2, alignment=8)
-        code[k] = rule.y if k < n_own and rule.x != 0 else i32(-1)  # first the feature
-    if narrow:  # places are then the features themselves
+        left, feature, lowest, count = load_four(nodes.route, i64(short(node[k])))
+        rule[k, 0], code[k], rule[k, 1], rule[k, 2] = left, feature, lowest, count
+    if page.wide.shape[1] == 0:  # places are then the features themselves
+        n_rows, origin = i64(short(page.columns.shape[1])), page.columns[0]
         for k in range(ROWS):
-            if code[k] >= 0:
-                code[k] = i32(page.columns[short(code[k]), at(first + k * THREADS)])
+            if rule[k, 0] != 0:  # indexes past the first column, to keep the product 32 by 32 bits
+                code[k] = i32(origin[at(i64(short(code[k])) * n_rows + first + k * THREADS)])
     else:
         for k in range(ROWS):
-            if code[k] >= 0:
+            if rule[k, 0] != 0:
                 code[k] = code_at(page, page.place[short(code[k])], first + k * THREADS)
+    moved = 0
     for k in range(ROWS):
-        if code[k] >= 0:
-            node[k] = child_for(load_four(routes, i64(short(node[k]))), code[k])
-            node_of[at(first + k * THREADS)] = node[k]
+        child = root + child_for((rule[k, 0], 0, rule[k, 1], rule[k, 2]), code[k])
+        node[k] = i32(child) if rule[k, 0] != 0 else node[k]
+        moved |= 1 << k if rule[k, 0] != 0 else 0
+    return moved
 
 
 @compiled
-def _own_rows(first: Int, n_rows: Int) -> Int:
-    return i32(min((n_rows - first + THREADS - 1) // THREADS, ROWS))
+def _to_jobs(node: Array, tree: Int, first: Int, work: Work, nodes: Nodes, lists: Lists) -> None:
+    """Replaces each row's node by 1 + the job that wants the row, or by 0."""
+    for k in range(ROWS):
+        node[k] = nodes.job[short(node[k])]
+    if lists.sampled:
+        for k in range(ROWS):
+            if node[k] != 0 and not is_in_sample(work, tree, first + k * THREADS):
+                node[k] = 0
 
 
 def route(
@@ -99,31 +104,32 @@ def route(
 ) -> None:
     tally, n_jobs = cuda.shared.array(0, i32), level.jobs.shape[0]
     for job in range(cuda.threadIdx.x, n_jobs, THREADS):
-        tally[at(job)] = 0
+        tally[at(job + 1)] = 0
     cuda.syncthreads()
     offset, first, stride = place_in_grid(level.n_trees, THREADS * ROWS)
     tree, node = level.first_tree + offset, cuda.local.array(ROWS, i32)
-    routes, jobs = nodes.route[4 * tree * capacity :], nodes.job[tree * capacity :]
-    node_of = work.node_of[tree]
-    while first < len(node_of):
-        n_own = _own_rows(first, len(node_of))
-        _load_nodes(node, node_of, first, n_own)
-        if moves:
-            _move(node, node_of, first, n_own, page, routes)
-        _jobs_for(node, tree, first, n_own, work, jobs, lists)
+    root, node_of = i32(tree * capacity), work.node_of[at(tree)]
+    while first - team_lane() < len(node_of):
+        _load_nodes(node, node_of, first, root, i32(capacity))
+        moved = _step(node, first, root, page, nodes) if moves else 0
         for k in range(ROWS):
-            if node[k] >= 0:
-                cuda.atomic.add(tally, node[k], i32(1))
+            if moved & (1 << k):
+                node_of[at(first + k * THREADS)] = node[k] - root
+        _to_jobs(node, tree, first, work, nodes, lists)
+        for k in range(ROWS):
+            cuda.atomic.add(tally, node[k], i32(1))  # the hardware merges a warp's increments
         first += stride
+        cuda.syncwarp()
     cuda.syncthreads()
     for job in range(cuda.threadIdx.x, n_jobs, THREADS):
-        if tally[at(job)] > 0:
-            atomic_add(lists.counts, job, tally[at(job)])
+        count = tally[at(job + 1)]
+        before = atomic_add(lists.counts, job, count) if count > 0 else 0
+        lists.reserved[cuda.blockIdx.x, job] = i32(before)
 
 
 def prepare(level: Level, pool: Array, lists: Lists, n_rows: Int, clears: Int) -> None:
     """One warp lays out the list, while the grid (cells by jobs) clears the slots to be built."""
-    job = i64(cuda.blockIdx.y)
+    job, n_jobs = i64(cuda.blockIdx.y), level.jobs.shape[0]
     if clears and level.nodes[2 * job] >= 0:
         cells = pool[level.jobs[job, SLOT]]
         for k in range(CLEAR_CELLS):
@@ -133,36 +139,53 @@ def prepare(level: Level, pool: Array, lists: Lists, n_rows: Int, clears: Int) -
     if job > 0 or cuda.blockIdx.x > 0 or cuda.threadIdx.x >= 32:
         return
     listed = marked = 0
-    for base in range(0, level.jobs.shape[0], 32):
+    for base in range(0, n_jobs, 32):
         job, count = base + team_lane(), 0
-        if job < level.jobs.shape[0]:
+        if job < n_jobs:
             count = n_rows if lists.all_rows else lists.counts[job]
-        start = listed + running_sum(count)
+        end = listed + running_sum(count)
         mark = marked + running_sum(count + FLUSH_ROWS if count > 0 else 0)
-        if job < level.jobs.shape[0]:
-            lists.starts[job] = lists.cursors[job] = start - count
-            lists.marks[job + 1], lists.counts[job] = mark, 0
-        listed, marked = cuda.shfl_sync(-1, start, 31), cuda.shfl_sync(-1, mark, 31)
+        if job < n_jobs:
+            lists.starts[job], lists.marks[job + 1], lists.counts[job] = end - count, mark, 0
+        listed, marked = cuda.shfl_sync(-1, end, 31), cuda.shfl_sync(-1, mark, 31)
 
 
 def fill(work: Work, level: Level, nodes: Nodes, capacity: Int, lists: Lists) -> None:
-    """A block numbers its rows within each job, reserves that many places, and writes them."""
-    tally, n_jobs = cuda.shared.array(0, i32), level.jobs.shape[0]
-    for job in range(cuda.threadIdx.x, n_jobs, THREADS):
-        tally[at(job)] = 0
+    cursors = cuda.shared.array(0, i32)
+    for job in range(cuda.threadIdx.x, level.jobs.shape[0], THREADS):
+        cursors[at(job + 1)] = lists.starts[at(job)] + lists.reserved[cuda.blockIdx.x, job]
     cuda.syncthreads()
-    offset, first, _ = place_in_grid(level.n_trees, THREADS * ROWS)
-    tree, n_own = level.first_tree + offset, _own_rows(first, work.node_of.shape[1])
-    jobs, numbers = cuda.local.array(ROWS, i32), cuda.local.array(ROWS, i32)
-    _load_nodes(jobs, work.node_of[tree], first, n_own)
-    _jobs_for(jobs, tree, first, n_own, work, nodes.job[tree * capacity :], lists)
+    offset, first, stride = place_in_grid(level.n_trees, THREADS * ROWS)
+    tree, node = level.first_tree + offset, cuda.local.array(ROWS, i32)
+    root, node_of = i32(tree * capacity), work.node_of[at(tree)]
+    while first - team_lane() < len(node_of):
+        _load_nodes(node, node_of, first, root, i32(capacity))
+        _to_jobs(node, tree, first, work, nodes, lists)
+        for k in range(ROWS):
+            node[k] = cuda.atomic.add(cursors, node[k], i32(1)) if node[k] != 0 else i32(-1)
+        for k in range(ROWS):
+            if node[k] >= 0:
+                lists.rows[short(node[k])] = first + k * THREADS
+        first += stride
+        cuda.syncwarp()
+
+
+def add_trees(page: Page, trees: Trees, nodes: Nodes, node_of: Array, margin: Array) -> None:
+    tree, first, _ = place_in_grid(margin.shape[0], THREADS * ROWS)
+    root, sums = i32(tree * trees.capacity), margin[at(tree)]
+    node, before = cuda.local.array(ROWS, i32), cuda.local.array(ROWS, f32)
+    left_over, resumes = i32(len(sums) - first), node_of.shape[1] > 0
     for k in range(ROWS):
-        numbers[k] = cuda.atomic.add(tally, jobs[k], i32(1)) if jobs[k] >= 0 else i32(0)
-    cuda.syncthreads()
-    for job in range(cuda.threadIdx.x, n_jobs, THREADS):
-        if tally[at(job)] > 0:
-            tally[at(job)] = atomic_add(lists.cursors, job, tally[at(job)])
-    cuda.syncthreads()
+        before[k] = sums[at(first + k * THREADS)] if k * THREADS < left_over else f32(0)
+        node[k] = root if k * THREADS < left_over else root + trees.capacity - 1
+    if resumes:
+        _load_nodes(node, node_of[at(tree)], first, root, i32(trees.capacity))
+    while _step(node, first, root, page, nodes) != 0:
+        pass
     for k in range(ROWS):
-        if jobs[k] >= 0:
-            lists.rows[short(tally[short(jobs[k])] + numbers[k])] = first + k * THREADS
+        before[k] += trees.value[short(node[k])]
+    for k in range(ROWS):
+        if k * THREADS < left_over:
+            sums[at(first + k * THREADS)] = before[k]
+            if resumes:
+                node_of[at(tree)][at(first + k * THREADS)] = 0

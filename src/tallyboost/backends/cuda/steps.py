@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.base import PER_ROW, Backend, Formula, Growth, divide_up
+from tallyboost.backends.base import PER_ROW, Backend, Formula, Growth, divide_up, expected_rows
 from tallyboost.backends.cuda import histogram, listing, loops, search
 from tallyboost.backends.kernels import Kernel
+from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import MAX_JOBS, Batch, Bins, Level, Page, Round, Rows, Walk, Work
 from tallyboost.formulas.fixed_point import EXPONENTS
 from tallyboost.formulas.primitives import Array
@@ -32,7 +33,7 @@ class CudaSteps(Backend):
 
     def _strided(self, n_outer: int, n_rows: int, tile: int, shared_bytes: int = 0) -> Grid:
         """Enough blocks to fill the device, for a kernel that loops over the rest."""
-        tiles = min(divide_up(n_rows, tile), divide_up(8 * self.n_processors, n_outer))
+        tiles = min(divide_up(n_rows, tile), max(8 * self.n_processors // n_outer, 1))
         return Grid((n_outer * tiles,), shared_bytes=shared_bytes)
 
     def each(self, formula: Formula, n_outer: int, n_rows: int, *arguments: Any) -> None:
@@ -48,41 +49,50 @@ class CudaSteps(Backend):
 
     def differentiate(self, loss: Formula, rows: Rows, work: Work, round_: Round) -> None:
         grid = self._strided(len(rows.margin), rows.margin.shape[1], loops.THREADS, 8 * EXPONENTS)
-        self.launch(loops.differentiate(loss), grid, rows, work, round_)
+        self.launch(loops.differentiate(loss), grid._replace(resident=8), rows, work, round_)
 
     def accumulate(
         self, page: Page, work: Work, level: Level, growth: Growth, *, roots: bool, first: bool
     ) -> None:
         n_rows, n_trees, sampled = work.node_of.shape[1], level.n_trees, growth.round.subsample < 1
         if self._tallies is None:
-            self._tallies = self.zeros((4, MAX_JOBS + 1), np.int64)
-        counts, starts, cursors, marks = (self._tallies[k] for k in range(4))
-        listed = self.scratch(PER_ROW, (n_trees * n_rows,), np.int32)
+            self._tallies = self.zeros((3, MAX_JOBS + 1), np.int64)
+        n_jobs, nodes, capacity = len(level.jobs), growth.nodes, growth.trees.capacity
+        by_rows = self._strided(n_trees, n_rows, loops.THREADS * listing.ROWS, 4 * (n_jobs + 1))
         lists = listing.Lists(
-            listed, counts, starts, cursors, marks, roots and not sampled, sampled
+            rows=self.scratch(PER_ROW, (n_trees * n_rows,), np.int32),
+            reserved=self.scratch("reserved", (by_rows.blocks[0], n_jobs), np.int32),
+            counts=self._tallies[0],
+            starts=self._tallies[1],
+            marks=self._tallies[2],
+            all_rows=roots and not sampled,
+            sampled=sampled,
         )
-        nodes, capacity = growth.nodes, growth.trees.capacity
         if not lists.all_rows:
-            grid = self._strided(n_trees, n_rows, loops.THREADS * listing.ROWS, 4 * len(level.jobs))
-            self.launch(listing.route, grid, page, work, level, nodes, capacity, not roots, lists)
+            self.launch(
+                listing.route, by_rows, page, work, level, nodes, capacity, not roots, lists
+            )
         chunks = divide_up(len(growth.bins.cuts), loops.THREADS * listing.CLEAR_CELLS)
-        grid = Grid((chunks, len(level.jobs)) if first else (1, 1))
-        self.launch(listing.prepare, grid, level, growth.pool, lists, n_rows, first)
+        by_cells = Grid((chunks, n_jobs) if first else (1, 1))
+        self.launch(listing.prepare, by_cells, level, growth.pool, lists, n_rows, first)
         if not lists.all_rows:
-            tiles = divide_up(n_rows, loops.THREADS * listing.ROWS)
-            grid = Grid((n_trees * tiles,), shared_bytes=4 * len(level.jobs))
-            self.launch(listing.fill, grid, work, level, nodes, capacity, lists)
+            self.launch(listing.fill, by_rows, work, level, nodes, capacity, lists)
 
-        shared = min(self.shared_bytes, histogram.PLANE_BYTES)
+        shared = min(self.shared_bytes, histogram.STRIP_BYTES)
         blocks = (self.n_processors * histogram.BLOCKS,)
         grid = Grid(blocks, histogram.THREADS, shared, histogram.BLOCKS)
         rest = level, growth.bins, growth.round, growth.pool, lists
-        by_plane = len(page.columns) if shared == histogram.PLANE_BYTES else 0
-        if by_plane > 0:
-            halves = page.planes.reshape(-1).view(np.int32)
-            self.launch(histogram.add_planes, grid, page, halves, work.gradient.reshape(-1), *rest)
-        if by_plane < len(page.features):
-            groups = self._group_features(page, growth.bins, by_plane, shared // 8)
+        by_strip = len(page.columns) if shared == histogram.STRIP_BYTES else 0
+        if by_strip > 0:
+            few = (
+                expected_rows(level, n_rows, roots) * len(page.planes)
+                < blocks[0] * histogram.FEW_ROWS
+            )
+            strip = WORD if few else page.planes.shape[2]
+            halves, gradient = page.planes.reshape(-1).view(np.int32), work.gradient.reshape(-1)
+            self.launch(histogram.add_strips, grid, page, halves, strip, gradient, *rest)
+        if by_strip < len(page.features):
+            groups = self._group_features(page, growth.bins, by_strip, shared // 8)
             self.launch(histogram.add_groups, grid, page, groups, shared // 8, work, *rest)
 
     def _group_features(self, page: Page, bins: Bins, start: int, room: int) -> Array:
@@ -101,6 +111,18 @@ class CudaSteps(Backend):
     def search(self, level: Level, growth: Growth) -> None:
         blocks = divide_up(2 * (len(growth.bins.offsets) - 1), search.WARPS), len(level.jobs)
         self.launch(search.search, Grid(blocks, 32 * search.WARPS, resident=5), level, growth)
+
+    def add_trees(self, page: Page, growth: Growth, node_of: Array, margin: Array) -> None:
+        grid = Grid((len(margin) * divide_up(margin.shape[1], loops.THREADS * listing.ROWS),))
+        self.launch(
+            listing.add_trees,
+            grid._replace(resident=3),
+            page,
+            growth.trees,
+            growth.nodes,
+            node_of,
+            margin,
+        )
 
     def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
         self.each(loops.predict, len(margin), batch.n_rows, walk, batch, margin)
