@@ -5,15 +5,12 @@ import os
 import pickle
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from tallyboost import collective
 from tallyboost.booster import Booster
 from tallyboost.errors import XGBoostError
 from tallyboost.files import replace_file
-
-EvalsLog = dict[str, dict[str, list[float]]]
-"""Each evaluation set's name, then each metric's, then one value for each round."""
 
 _HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg", "ams@", "interval-regression-accuracy")
 
@@ -21,7 +18,8 @@ _HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg", "ams@", "interval-regression-a
 class TrainingCallback:
     """Subclass it and override any hook. An iteration hook stops training by returning True."""
 
-    EvalsLog = EvalsLog
+    EvalsLog: TypeAlias = dict[str, dict[str, list[float]]]
+    """Each evaluation set's name, then each metric's, then one value for each round."""
 
     def before_training(self, model: Booster) -> Booster:
         return model
@@ -34,6 +32,9 @@ class TrainingCallback:
 
     def after_iteration(self, model: Booster, epoch: int, evals_log: EvalsLog) -> bool:
         return False
+
+
+EvalsLog = TrainingCallback.EvalsLog
 
 
 class LearningRateScheduler(TrainingCallback):

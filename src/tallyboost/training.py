@@ -24,8 +24,8 @@ def _warn_if_too_light(booster: Booster) -> None:
     stumps_only = len(forest.nodes) == len(forest.sizes) > 0
     if stumps_only and (heaviest := forest.nodes["cover"].max()) < 2 * params.min_child_weight:
         params.warn(
-            f"No tree has a split: min_child_weight is {params.min_child_weight:g}, and the hessians "
-            f"of all rows sum to only {heaviest:.3g}. Lower it, or scale the weights up."
+            f"No tree has a split: min_child_weight is {params.min_child_weight:g}, and the "
+            f"hessians of all rows sum to only {heaviest:.3g}. Lower it, or raise the weights."
         )
 
 

@@ -1,8 +1,8 @@
 """How a Python function and its arguments become machine code and 64-bit words.
 
 Both compilers produce plain object code that takes words: a pointer and its shape for an array,
-and the bits of an int64 or float64 for a scalar. That code is cached on disk under a hash of the package's
-sources, so a process that finds it there never imports a compiler.
+and the bits of an int64 or float64 for a scalar. That code is cached on disk under a hash of the
+package's kernel sources, so a process that finds it there never imports a compiler.
 """
 
 import contextlib

@@ -70,7 +70,10 @@ class Archive:
         stored = self._backend.to_host(self._rounds[:n_rounds]).swapaxes(0, 1)
         n_trees = n_rounds * per_round
         trees = trees_in(np.ascontiguousarray(stored).reshape(N_FIELDS, -1), capacity)
-        out, sizes = np.empty((n_trees, capacity, len(NODE)), np.int32), np.empty(n_trees, np.int64)
+        out, sizes = (
+            np.empty((n_trees, capacity, NODE.itemsize // 4), np.int32),
+            np.empty(n_trees, np.int64),
+        )
         orders = make_order(capacity, host.n_threads)
         host.launch(_compact, n_trees, trees, self._bins, self._limits, orders, out, sizes)
         nodes = out[np.arange(capacity) < sizes[:, None]].view(NODE)[:, 0]

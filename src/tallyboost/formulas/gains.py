@@ -100,7 +100,7 @@ def direction_of(rules: Rules, feature: Int) -> Int:
 
 @compiled
 def missing_alone_gain(g: Int, h: Int, terms: Any, rules: Rules, feature: Int) -> Real:
-    """The split at bin -1. It mirrors the one at the last bin, so only a direction sets it apart."""
+    """The split at bin -1 mirrors the one at the last bin; only a direction sets it apart."""
     direction = direction_of(rules, feature)
     return bounded_gain(f64(g), f64(h), terms, direction) if direction != 0 else f32(0)
 

@@ -62,7 +62,7 @@ class Forest:
         table[:, 2] = np.where(is_leaf, 0, 2 * nodes["feature"] + nodes["missing_left"])
         table[:, 3] = nodes["value"].view(np.int32)
         depths = np.zeros(len(self.sizes), np.int32)
-        front, trees = self.roots, np.arange(len(self.sizes))
+        front, trees = self.roots.astype(np.int32), np.arange(len(self.sizes))
         while (splits := ~is_leaf[front]).any():
             front, trees = table[front[splits], :2].ravel(), np.repeat(trees[splits], 2)
             depths[trees] += 1

@@ -94,7 +94,7 @@ def _read_forest(stored: _Trees, n_features: int, n_targets: int) -> Forest:
     _require(n_trees == counts.num_trees == len(stored.tree_info), "its counts of trees disagree")
     _require(all(0 <= t < n_targets for t in stored.tree_info), "a tree adds to a stray target")
     edges = stored.iteration_indptr or range(0, n_trees + 1, n_targets * counts.num_parallel_tree)
-    rounds = np.diff(np.array(edges, np.int64))
+    rounds = np.diff(np.array(edges, np.int64)).astype(np.int64)
     _require((edges[0], edges[-1]) == (0, n_trees) and (rounds >= 0).all(), "its rounds are wrong")
     trees = [_read_tree(index, tree, n_features) for index, tree in enumerate(stored.trees)]
     sizes = np.array([len(tree) for tree in trees], np.int64)

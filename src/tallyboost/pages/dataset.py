@@ -134,7 +134,7 @@ class QuantileDataset(Dataset):
         if own.has_bins(bins):
             return own
         table = self._recover_table(own)
-        return table and BinnedTable.build(table, bins, backend)
+        return None if table is None else BinnedTable.build(table, bins, backend)
 
     def batches(self, backend: Backend, forest: Forest) -> Iterator[Iterator[Batch]]:
         binned = self._own_pages(backend)

@@ -64,7 +64,7 @@ def finish_work_on(array: Array) -> None:
 
 def as_float32(array: Array, *, copy: bool = False) -> Array:
     """Contiguous by rows or by columns, whichever is nearer to how it lies."""
-    order = "F" if array.ndim == 2 and abs(array.strides[0]) < abs(array.strides[1]) else "C"
+    order: Any = "F" if array.ndim == 2 and abs(array.strides[0]) < abs(array.strides[1]) else "C"
     if isinstance(array, np.ndarray):
         with np.errstate(over="ignore"):  # beyond float32 is an extreme value
             return array.astype(np.float32, order=order, copy=copy or not array.flags.aligned)

@@ -41,8 +41,8 @@ def per_row(value: Any, name: str, n_rows: int, *, width: int | None = None) -> 
         array = array.reshape(n_rows, width)
     shaped = array.ndim in (1, 2) and len(array) == n_rows and 0 not in array.shape[1:]
     if not shaped or (width is not None and array.size != n_rows * width):
-        wanted = f"({n_rows},) or ({n_rows}, targets)" if width is None else (n_rows, width)
-        wanted = (n_rows,) if width == 1 else wanted
+        shapes = {None: f"({n_rows},) or ({n_rows}, targets)", 1: f"({n_rows},)"}
+        wanted = shapes.get(width, f"({n_rows}, {width})")
         raise XGBoostError(f"{name} has shape {array.shape}, but must have shape {wanted}.")
     values = np.ascontiguousarray(as_float32(np.atleast_2d(array.T), copy=True))
     refuse_where(~np.isfinite(values), values, name, "be finite in float32")

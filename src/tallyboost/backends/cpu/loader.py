@@ -13,7 +13,7 @@ from tallyboost.backends.kernels import Kernel, Signature, cached_code, flatten,
 
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _WORD, _WORD, _WORD)
-_engines = []  # unloading one would pull the code from under a running thread
+_engines: list[Any] = []  # unloading one would pull the code from under a running thread
 
 
 class Call(NamedTuple):

@@ -77,7 +77,7 @@ class Team:
             give_way = ctypes.CDLL("kernel32").SwitchToThread
         else:
             give_way = ctypes.CDLL(None).sched_yield
-        self._board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self._lead, self._help = bind(_lead, self._board, self._tape), bind(_help, self._board)
         self._work = threading.Condition()
         for worker in range(1, size):
