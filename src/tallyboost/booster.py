@@ -102,7 +102,7 @@ class Booster:
             width = len(self._state.begin(dataset, estimate=False).model.base_score)
             gradient = info.per_row(grad, "grad", dataset.n_rows, width=width)
             hessian = info.per_row(hess, "hess", dataset.n_rows, width=width)
-            self._state.boost(dataset, np.stack([gradient, hessian], axis=-1))
+            self._state.boost(dataset, np.stack([gradient.values, hessian.values], axis=-1))
 
     def reset(self) -> "Booster":
         """Frees the memory of training, on the host and the device, and keeps the model."""

@@ -99,7 +99,8 @@ class DMatrix:
         return values.flatten() if values.size == self.num_row() else values.T.copy()
 
     def get_label(self) -> NDArray[np.float32]:
-        return self._get(self._dataset.info.label)
+        label = self._dataset.info.label
+        return self._get(None if label is None else label.values)
 
     def get_weight(self) -> NDArray[np.float32]:
         return self._get(self._dataset.info.weight)

@@ -16,7 +16,7 @@ from tallyboost.formulas.metrics import row_weight
 from tallyboost.model.forest import Forest
 from tallyboost.pages.binned import page_ranges
 from tallyboost.pages.dataset import Dataset
-from tallyboost.tables.info import Floats
+from tallyboost.tables.info import Checked, Floats
 
 
 class Ledger:
@@ -30,7 +30,7 @@ class Ledger:
         self.rounds: int | None = None  # until `start`
         self.pages, self._ranges = [], page_ranges(dataset.n_rows)
         label, weight = self.info.label, self.info.weight
-        label = np.empty((0, dataset.n_rows), np.float32) if label is None else label
+        labels = np.empty((0, dataset.n_rows), np.float32) if label is None else label.values
         weight = np.empty(0, np.float32) if weight is None else weight
         size = 0 if link is None else n_targets * dataset.n_rows
         predictions = backend.scratch(PER_ROW, (size,), np.float32)
@@ -42,7 +42,7 @@ class Ledger:
                 Rows(
                     margin=margin,
                     prediction=margin if link is None else prediction.reshape(margin.shape),
-                    label=backend.adopt(np.ascontiguousarray(label[:, own])),
+                    label=backend.adopt(np.ascontiguousarray(labels[:, own])),
                     weight=backend.adopt(weight[own]),
                     first_row=first_row + rows.start,
                 )
@@ -83,7 +83,7 @@ class Ledger:
             self._total_weight = float(total)
         return self._total_weight
 
-    def require_label(self, purpose: str) -> Floats:
+    def require_label(self, purpose: str) -> Checked:
         if self.info.label is None:
             raise XGBoostError(f"{purpose} needs a matrix with a label.")
         return self.info.label

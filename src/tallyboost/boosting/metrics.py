@@ -9,7 +9,7 @@ from tallyboost.backends.base import Formula
 from tallyboost.boosting.objectives import check_classes
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import metrics
-from tallyboost.tables.info import Floats
+from tallyboost.tables.info import Checked
 
 
 class Metric(NamedTuple):
@@ -19,14 +19,14 @@ class Metric(NamedTuple):
     finish: Callable[[float], float] = float
     options: tuple[float, ...] = ()
 
-    def check_label(self, label: Floats, n_targets: int) -> None:
+    def check_label(self, label: Checked, n_targets: int) -> None:
         if self.of_classes and n_targets == 1:
             raise XGBoostError(f"The metric {self.name!r} needs a multi-class objective.")
         if self.of_classes:
             check_classes(label, n_targets)
-        elif len(label) != n_targets:
+        elif len(label.values) != n_targets:
             raise XGBoostError(
-                f"The metric {self.name!r} compares {n_targets} outputs with {len(label)} label "
+                f"The metric {self.name!r} compares {n_targets} outputs with {len(label.values)} label "
                 "columns. For classes, use 'mlogloss' or 'merror'."
             )
 

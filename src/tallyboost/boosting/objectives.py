@@ -13,7 +13,7 @@ from tallyboost.errors import XGBoostError
 from tallyboost.formulas import losses, metrics
 from tallyboost.formulas.primitives import Array
 from tallyboost.params import Params
-from tallyboost.tables.info import Floats, refuse_where
+from tallyboost.tables.info import Checked, Floats, refuse_where
 
 Summer = Callable[[Sequence[Term]], list[list[float]]]
 EDGE = 1e-6  # how close an intercept's probability may come to zero or one
@@ -33,11 +33,13 @@ def _log(value: float) -> float:
     return float(decimal.Context(prec=34).ln(decimal.Decimal.from_float(value)))
 
 
-def check_classes(label: Floats, n_classes: int) -> None:
-    if len(label) != 1:
-        raise XGBoostError(f"label must be one column of classes, but it has {len(label)}.")
-    bad = (label < 0) | (label >= n_classes) | (label != np.floor(label))
-    refuse_where(bad, label, "label", f"be a whole number below num_class={n_classes}, from 0")
+def check_classes(label: Checked, n_classes: int) -> None:
+    if len(label.values) != 1:
+        raise XGBoostError(f"label must be one column of classes, but it has {len(label.values)}.")
+    values = label.values
+    if label.lowest < 0 or label.highest >= n_classes or (values != np.floor(values)).any():
+        bad = (values < 0) | (values >= n_classes) | (values != np.floor(values))
+        refuse_where(bad, values, "label", f"be a whole number below num_class={n_classes}, from 0")
 
 
 class Objective:
@@ -62,11 +64,11 @@ class Objective:
     def count_targets(self, params: Params, n_label_columns: int) -> int:
         return params.num_class if params.num_class > 1 else params.num_target or n_label_columns
 
-    def check_label(self, label: Floats, n_targets: int) -> None:
-        if len(label) != n_targets:
+    def check_label(self, label: Checked, n_targets: int) -> None:
+        if len(label.values) != n_targets:
             raise XGBoostError(
                 f"{self.name} needs a label column for each of the model's {n_targets} outputs, "
-                f"but there are {len(label)}. For classes, use the objective 'multi:softprob'."
+                f"but there are {len(label.values)}. For classes, use the objective 'multi:softprob'."
             )
 
     def intercept(self, params: Params, n_targets: int, add_up: Summer) -> list[float]:
@@ -92,10 +94,11 @@ class Logistic(Objective):
     def sections(self, params: Params) -> dict[str, dict[str, str]]:
         return {"reg_loss_param": {"scale_pos_weight": str(np.float32(params.scale_pos_weight))}}
 
-    def check_label(self, label: Floats, n_targets: int) -> None:
+    def check_label(self, label: Checked, n_targets: int) -> None:
         super().check_label(label, n_targets)
-        if label.min(initial=0) < 0 or label.max(initial=0) > 1:
-            refuse_where((label < 0) | (label > 1), label, "label", f"be in [0, 1] for {self.name}")
+        if label.lowest < 0 or label.highest > 1:
+            bad = (label.values < 0) | (label.values > 1)
+            refuse_where(bad, label.values, "label", f"be in [0, 1] for {self.name}")
 
     def to_margin(self, base_score: Floats) -> Floats:
         if not ((base_score >= 0) & (base_score <= 1)).all():
@@ -121,7 +124,7 @@ class Softmax(Objective):
             raise XGBoostError(f"{self.name} needs num_class, the number of classes.")
         return params.num_class
 
-    def check_label(self, label: Floats, n_targets: int) -> None:
+    def check_label(self, label: Checked, n_targets: int) -> None:
         check_classes(label, n_targets)
 
     def intercept(self, params: Params, n_targets: int, add_up: Summer) -> list[float]:

@@ -116,7 +116,7 @@ class State:
         """The first dataset gives a new booster its shape and names; later ones must agree."""
         info = dataset.info
         if self._model is None and self.shape is None:
-            self.shape = dataset.n_columns, 1 if info.label is None else len(info.label)
+            self.shape = dataset.n_columns, 1 if info.label is None else len(info.label.values)
         self.check_columns(dataset.n_columns, info.feature_names)
         self.feature_names = self.feature_names or info.feature_names
         self.feature_types = self.feature_types or info.feature_types

@@ -1,8 +1,9 @@
 """Labels, weights and the other things that come with a table, checked and kept on the host."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,19 @@ Floats = NDArray[np.float32]
 NUMERIC_TYPES = ("q", "float", "int", "i")
 
 
+class Checked(NamedTuple):
+    """Finite values, with bounds (which take in zero) that spare later checks a pass."""
+
+    values: Floats  # [column, row]
+    lowest: float
+    highest: float
+
+
 @dataclasses.dataclass(frozen=True)
 class Info:
     """Replaced as a whole, so whatever was derived from one can tell that it is stale."""
 
-    label: Floats | None = None  # [column, row]
+    label: Checked | None = None
     weight: Floats | None = None  # [row]
     base_margin: Floats | None = None  # [target, row]
     feature_weights: Floats | None = None
@@ -34,8 +43,8 @@ def refuse_where(bad: NDArray[np.bool_], values: Floats, name: str, rule: str) -
         raise XGBoostError(f"{name} must {rule}, but row {row} has {found}.")
 
 
-def per_row(value: Any, name: str, n_rows: int, *, width: int | None = None) -> Floats:
-    """A finite copy of one value or several for each row, as [column, row]."""
+def per_row(value: Any, name: str, n_rows: int, *, width: int | None = None) -> Checked:
+    """A finite copy of one value or several for each row."""
     array = to_numpy(as_numbers(value, name))
     if array.ndim == 1 and width is not None and len(array) == n_rows * width:
         array = array.reshape(n_rows, width)
@@ -45,13 +54,16 @@ def per_row(value: Any, name: str, n_rows: int, *, width: int | None = None) -> 
         wanted = shapes.get(width, f"({n_rows}, {width})")
         raise XGBoostError(f"{name} has shape {array.shape}, but must have shape {wanted}.")
     values = np.ascontiguousarray(as_float32(np.atleast_2d(array.T), copy=True))
-    refuse_where(~np.isfinite(values), values, name, "be finite in float32")
-    return values
+    checked = Checked(values, float(values.min(initial=0)), float(values.max(initial=0)))
+    if not math.isfinite(checked.highest - checked.lowest):
+        refuse_where(~np.isfinite(values), values, name, "be finite in float32")
+    return checked
 
 
 def check_weights(value: Any, name: str, count: int) -> Floats:
-    weights = per_row(value, name, count, width=1)
-    refuse_where(weights < 0, weights, name, "not be negative")
+    weights, lowest, _ = per_row(value, name, count, width=1)
+    if lowest < 0:
+        refuse_where(weights < 0, weights, name, "not be negative")
     return weights[0]
 
 
@@ -59,7 +71,9 @@ def check_margin(value: Any, n_rows: int) -> Floats:
     """A flat margin may hold several targets, row after row."""
     array = as_numbers(value, "base_margin")
     several = array.ndim == 1 and 0 < n_rows < len(array) and len(array) % n_rows == 0
-    return per_row(array, "base_margin", n_rows, width=len(array) // n_rows if several else None)
+    return per_row(
+        array, "base_margin", n_rows, width=len(array) // n_rows if several else None
+    ).values
 
 
 def check_names(names: Sequence[str] | None, n_columns: int | None) -> list[str] | None:
