@@ -26,8 +26,8 @@ class Metric(NamedTuple):
             check_classes(label, n_targets)
         elif len(label.values) != n_targets:
             raise XGBoostError(
-                f"The metric {self.name!r} compares {n_targets} outputs with {len(label.values)} label "
-                "columns. For classes, use 'mlogloss' or 'merror'."
+                f"The metric {self.name!r} compares {n_targets} outputs with {len(label.values)} "
+                "label columns. For classes, use 'mlogloss' or 'merror'."
             )
 
 

@@ -68,7 +68,7 @@ class Objective:
         if len(label.values) != n_targets:
             raise XGBoostError(
                 f"{self.name} needs a label column for each of the model's {n_targets} outputs, "
-                f"but there are {len(label.values)}. For classes, use the objective 'multi:softprob'."
+                f"but there are {len(label.values)}. For classes, use 'multi:softprob'."
             )
 
     def intercept(self, params: Params, n_targets: int, add_up: Summer) -> list[float]:

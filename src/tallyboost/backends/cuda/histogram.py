@@ -113,7 +113,13 @@ def add_strips(
             continue
         tree, totals = level.jobs[job, TREE], pool[level.jobs[job, SLOT]]
         scale_g, scale_h = round_.scale[tree, 0], round_.scale[tree, 1]
-        start, listed, place = 2 * tree * n_rows, lists.rows[lists.starts[job] :], unit * strip
+        listed, place = lists.rows[lists.starts[job] :], unit * strip
+        count = lists.marks[job + 1] - lists.marks[job] - FLUSH_ROWS
+        carried = not lists.all_rows and 2 * (lists.starts[job] + count) <= len(lists.pairs)
+        source, start = (
+            lists.pairs if carried else gradient,
+            2 * (lists.starts[job] if carried else tree * n_rows),
+        )
         origin = (place >> 5) * n_rows * 8 + ((place & 31) >> 2) + 2 * (thread & ((1 << shift) - 1))
         position, final = i32(first + (thread >> shift)), i32(last - 1)
         for k in range(BATCH):
@@ -124,7 +130,8 @@ def add_strips(
             for k in range(BATCH):
                 row = i64(short(rows[k]))
                 word = cuda.vector.load(halves, origin + row * row_halves, 2, alignment=8)
-                pair = cuda.vector.load(gradient, start + 2 * row, 2, alignment=8)
+                own = i64(short(min(i32(position + k * step), final))) if carried else row
+                pair = cuda.vector.load(source, start + 2 * own, 2, alignment=8)
                 codes[k, 0], codes[k, 1], pairs[k, 0], pairs[k, 1] = word.x, word.y, pair.x, pair.y
                 ahead = min(i32(position + (BATCH + k) * step), final)
                 rows[k] = ahead if lists.all_rows else listed[short(ahead)]

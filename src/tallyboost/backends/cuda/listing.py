@@ -18,8 +18,10 @@ from tallyboost.formulas.primitives import (
     Int,
     at,
     atomic_add,
+    bits_float,
     compiled,
     f32,
+    float_bits,
     i32,
     i64,
     load_four,
@@ -31,12 +33,14 @@ if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
 
 ROWS = 8  # a thread
+TILE = THREADS * ROWS
 FLUSH_ROWS = 1024  # rows that take as long to add as a shared histogram takes to flush
 CLEAR_CELLS = 8  # a thread
 
 
 class Lists(NamedTuple):
     rows: Array  # int32
+    pairs: Array  # float32 [2 * position]: gradient and hessian, for as many rows as it holds
     reserved: Array  # int32 [block, job]: where the block's rows begin among the job's
     counts: Array  # int64 [job]; all zero between passes
     starts: Array  # int64 [job]: where the job's rows begin in `rows`
@@ -106,7 +110,7 @@ def route(
     for job in range(cuda.threadIdx.x, n_jobs, THREADS):
         tally[at(job + 1)] = 0
     cuda.syncthreads()
-    offset, first, stride = place_in_grid(level.n_trees, THREADS * ROWS)
+    offset, first, stride = place_in_grid(level.n_trees, TILE)
     tree, node = level.first_tree + offset, cuda.local.array(ROWS, i32)
     root, node_of = i32(tree * capacity), work.node_of[at(tree)]
     while first - team_lane() < len(node_of):
@@ -150,28 +154,85 @@ def prepare(level: Level, pool: Array, lists: Lists, n_rows: Int, clears: Int) -
         listed, marked = cuda.shfl_sync(-1, end, 31), cuda.shfl_sync(-1, mark, 31)
 
 
+def fill_words(n_jobs: int) -> int:
+    """The int32 words of shared memory that `fill` needs."""
+    return 3 * TILE + 3 * (n_jobs + 2)
+
+
 def fill(work: Work, level: Level, nodes: Nodes, capacity: Int, lists: Lists) -> None:
-    cursors = cuda.shared.array(0, i32)
-    for job in range(cuda.threadIdx.x, level.jobs.shape[0], THREADS):
-        cursors[at(job + 1)] = lists.starts[at(job)] + lists.reserved[cuda.blockIdx.x, job]
-    cuda.syncthreads()
-    offset, first, stride = place_in_grid(level.n_trees, THREADS * ROWS)
-    tree, node = level.first_tree + offset, cuda.local.array(ROWS, i32)
-    root, node_of = i32(tree * capacity), work.node_of[at(tree)]
-    while first - team_lane() < len(node_of):
-        _load_nodes(node, node_of, first, root, i32(capacity))
-        _to_jobs(node, tree, first, work, nodes, lists)
+    """Sorts each tile by job in shared memory, so that it is written out in runs.
+
+    A histogram pass is bound by the number of scattered loads, and carrying the pairs in the list
+    spares it every second one.
+    """
+    shared, thread, n_jobs = cuda.shared.array(0, i32), cuda.threadIdx.x, level.jobs.shape[0]
+    tally, edges, cursors = 3 * TILE, 3 * TILE + n_jobs + 2, 3 * TILE + 2 * (n_jobs + 2)
+    for job in range(thread, n_jobs, THREADS):  # each of the three is indexed by 1 + job
+        shared[short(tally + job + 1)] = 0
+        shared[short(cursors + job + 1)] = lists.starts[job] + lists.reserved[cuda.blockIdx.x, job]
+    offset, first, stride = place_in_grid(level.n_trees, TILE)
+    tree, jobs, numbers = (
+        level.first_tree + offset,
+        cuda.local.array(ROWS, i32),
+        cuda.local.array(ROWS, i32),
+    )
+    root, node_of, pairs = (
+        i32(tree * capacity),
+        work.node_of[at(tree)],
+        cuda.local.array((ROWS, 2), f32),
+    )
+    gradient = work.gradient[at(tree)]
+    while first - thread < len(node_of):
+        _load_nodes(jobs, node_of, first, root, i32(capacity))
+        _to_jobs(jobs, tree, first, work, nodes, lists)
+        cuda.syncthreads()
         for k in range(ROWS):
-            node[k] = cuda.atomic.add(cursors, node[k], i32(1)) if node[k] != 0 else i32(-1)
+            if jobs[k] != 0:
+                pair = cuda.vector.load(gradient, 2 * (first + k * THREADS), 2, alignment=8)
+                pairs[k, 0], pairs[k, 1] = pair.x, pair.y
+                numbers[k] = cuda.atomic.add(shared, tally + jobs[k], i32(1))
+        cuda.syncthreads()
+        if thread < 32:
+            _lay_out_tile(shared, tally, edges, cursors, n_jobs)
+        cuda.syncthreads()
         for k in range(ROWS):
-            if node[k] >= 0:
-                lists.rows[short(node[k])] = first + k * THREADS
+            if jobs[k] != 0:
+                entry = shared[short(edges + jobs[k])] + numbers[k]
+                shared[short(entry)] = (jobs[k] << 16) + k * THREADS + thread
+                shared[short(entry + TILE)] = float_bits(pairs[k, 0])
+                shared[short(entry + 2 * TILE)] = float_bits(pairs[k, 1])
+        cuda.syncthreads()
+        for entry in range(thread, shared[short(edges + n_jobs + 1)], THREADS):
+            job, in_tile = shared[short(entry)] >> 16, shared[short(entry)] & 0xFFFF
+            # The cursor has already passed this tile's run, which ends where the next begins.
+            place = i64(
+                short(shared[short(cursors + job)] - shared[short(edges + job + 1)] + entry)
+            )
+            lists.rows[at(place)] = first - thread + in_tile
+            if 2 * place < len(lists.pairs):
+                g, h = shared[short(entry + TILE)], shared[short(entry + 2 * TILE)]
+                both = cuda.float32x2(bits_float(g), bits_float(h))
+                cuda.vector.store(lists.pairs, 2 * place, both, alignment=8)
         first += stride
-        cuda.syncwarp()
+
+
+@compiled
+def _lay_out_tile(shared: Array, tally: Int, edges: Int, cursors: Int, n_jobs: Int) -> None:
+    """One warp turns a tile's counts into the edges of its runs, and advances the cursors."""
+    passed = i64(0)
+    for base in range(1, n_jobs + 2, 32):
+        job, count = base + team_lane(), i64(0)
+        if job <= n_jobs:
+            count, shared[short(tally + job)] = i64(shared[short(tally + job)]), 0
+            shared[short(cursors + job)] += count
+        end = passed + running_sum(count)
+        if job <= n_jobs + 1:
+            shared[short(edges + job)] = end - count
+        passed = cuda.shfl_sync(-1, end, 31)
 
 
 def add_trees(page: Page, trees: Trees, nodes: Nodes, node_of: Array, margin: Array) -> None:
-    tree, first, _ = place_in_grid(margin.shape[0], THREADS * ROWS)
+    tree, first, _ = place_in_grid(margin.shape[0], TILE)
     root, sums = i32(tree * trees.capacity), margin[at(tree)]
     node, before = cuda.local.array(ROWS, i32), cuda.local.array(ROWS, f32)
     left_over, resumes = i32(len(sums) - first), node_of.shape[1] > 0

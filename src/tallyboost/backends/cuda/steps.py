@@ -58,9 +58,11 @@ class CudaSteps(Backend):
         if self._tallies is None:
             self._tallies = self.zeros((3, MAX_JOBS + 1), np.int64)
         n_jobs, nodes, capacity = len(level.jobs), growth.nodes, growth.trees.capacity
-        by_rows = self._strided(n_trees, n_rows, loops.THREADS * listing.ROWS, 4 * (n_jobs + 1))
+        by_rows = self._strided(n_trees, n_rows, listing.TILE, 4 * (n_jobs + 1))
         lists = listing.Lists(
             rows=self.scratch(PER_ROW, (n_trees * n_rows,), np.int32),
+            # Lighter children seldom hold more than half the rows.
+            pairs=self.scratch("listed pairs", (n_trees * n_rows // 2 * 2,), np.float32),
             reserved=self.scratch("reserved", (by_rows.blocks[0], n_jobs), np.int32),
             counts=self._tallies[0],
             starts=self._tallies[1],
@@ -76,6 +78,7 @@ class CudaSteps(Backend):
         by_cells = Grid((chunks, n_jobs) if first else (1, 1))
         self.launch(listing.prepare, by_cells, level, growth.pool, lists, n_rows, first)
         if not lists.all_rows:
+            by_rows = by_rows._replace(shared_bytes=4 * listing.fill_words(n_jobs))
             self.launch(listing.fill, by_rows, work, level, nodes, capacity, lists)
 
         shared = min(self.shared_bytes, histogram.STRIP_BYTES)
@@ -113,7 +116,7 @@ class CudaSteps(Backend):
         self.launch(search.search, Grid(blocks, 32 * search.WARPS, resident=5), level, growth)
 
     def add_trees(self, page: Page, growth: Growth, node_of: Array, margin: Array) -> None:
-        grid = Grid((len(margin) * divide_up(margin.shape[1], loops.THREADS * listing.ROWS),))
+        grid = Grid((len(margin) * divide_up(margin.shape[1], listing.TILE),))
         self.launch(
             listing.add_trees,
             grid._replace(resident=3),
