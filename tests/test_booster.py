@@ -8,7 +8,7 @@ from support import OBJECTIVES, fit, host, make_table, trees_of
 
 import tallyboost as tb
 from tallyboost.pages import binned
-from tallyboost.tables import dense
+from tallyboost.tables import features
 
 
 @pytest.mark.parametrize(
@@ -39,8 +39,8 @@ def test_batches_and_pages_do_not_change_predictions(xp, monkeypatch):
     )
     expected = booster.inplace_predict(data, base_margin=margin)
     monkeypatch.setattr(binned, "PAGE_ROWS", 250)
-    monkeypatch.setattr(dense, "HOST_BATCH_CELLS", 400)
-    monkeypatch.setattr(dense, "GPU_BATCH_CELLS", 400)
+    monkeypatch.setattr(features, "HOST_BATCH_CELLS", 400)
+    monkeypatch.setattr(features, "GPU_BATCH_CELLS", 400)
     found = booster.inplace_predict(xp.asarray(data), base_margin=margin.ravel())
     np.testing.assert_array_equal(host(found), expected)
     assert booster.inplace_predict(xp.asarray(data[:0])).shape == (0, 3)
@@ -51,8 +51,8 @@ def test_wrong_columns_names_and_ranges_are_refused():
     booster = fit(data, label, feature_names=["a", "b", "c"])
     with pytest.raises(tb.XGBoostError, match="2 columns, but the model has 3"):
         booster.inplace_predict(data[:, :2])
-    with pytest.raises(tb.XGBoostError, match="'c' in place of 'b'"):
-        booster.predict(tb.DMatrix(data, feature_names=["a", "c", "b"]))
+    with pytest.raises(tb.XGBoostError, match=r"lacks \['b'\] and also has \['d'\]"):
+        booster.predict(tb.DMatrix(data, feature_names=["a", "c", "d"]))
     with pytest.raises(tb.XGBoostError, match="the model has 4 rounds"):
         booster.inplace_predict(data, iteration_range=(0, 5))
     with pytest.raises(tb.XGBoostError, match="no model yet"):

@@ -28,7 +28,7 @@ DATA, LABEL = make_table(task="classes")
         ({"objective": "multi:softmax", "num_class": 2}, r"below num_class=2.*row \d+ has 2"),
         ({"objective": "binary:logistic"}, r"in \[0, 1\].*row \d+ has 2"),
         ({"objective": "binary:logistic", "base_score": 2}, "base_score must be in"),
-        ({"num_class": 3}, "multi:softprob"),
+        ({"num_class": 3, "objective": "reg:squarederror"}, "multi:softprob"),
     ],
 )
 def test_a_bad_parameter_is_refused_by_name(params, complaint):

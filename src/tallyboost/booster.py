@@ -15,15 +15,18 @@ from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_back
 from tallyboost.boosting import prediction, settings
 from tallyboost.boosting.metrics import find_metric
 from tallyboost.boosting.state import State
+from tallyboost.categories import Categories
 from tallyboost.errors import XGBoostError
 from tallyboost.files import replace_file
 from tallyboost.matrix import DMatrix
+from tallyboost.model import schema_format
 from tallyboost.model.forest import Forest
 from tallyboost.model.reading import read_model
 from tallyboost.model.writing import write_model
-from tallyboost.pages.dataset import Dataset, table_batches
+from tallyboost.pages.dataset import Dataset
 from tallyboost.tables import info
-from tallyboost.tables.dense import DenseTable
+from tallyboost.tables.opening import open_table
+from tallyboost.tables.recoding import Reading
 
 PICKLE_FORMAT = 1
 GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
@@ -158,8 +161,8 @@ class Booster:
     def predict(
         self,
         data: DMatrix,
-        *,
         output_margin: bool = False,
+        *,
         validate_features: bool = True,
         training: bool = False,
         iteration_range: tuple[int, int] = (0, 0),
@@ -171,16 +174,17 @@ class Booster:
         No trees are dropped in training, so `training` gives the same result either way.
         """
         state, dataset = self._state, _dataset_of(data, "data")
-        state.check_columns(dataset.n_columns, data.feature_names if validate_features else None)
         with state.lock:
             session = state.session_following(dataset)
-            if session is not None and tuple(iteration_range) == (0, 0):
+            if session is not None and tuple(iteration_range) == (0, 0) and validate_features:
+                session.collect()  # raises if a round has overflowed
                 objective = None if output_margin else session.objective
                 return _shaped(session.current(dataset).download(objective), strict_shape)
         model = state.model()
         forest = _in_range(model.forest, iteration_range)
         backend = self._backend_for(dataset.device, dataset.n_rows * len(forest.sizes))
-        pages, base_margin = dataset.batches(backend, forest), dataset.info.base_margin
+        reading = Reading(model.schema, model.feature_names if validate_features else None)
+        pages, base_margin = dataset.pages(reading, forest, backend), dataset.info.base_margin
         parts = prediction.predict(
             model, forest, pages, dataset.n_rows, base_margin, output_margin, backend
         )
@@ -197,18 +201,20 @@ class Booster:
         base_margin: Any = None,
         strict_shape: bool = False,
     ) -> Any:
-        """As `predict`, straight from an array: a CuPy result for GPU input, else NumPy.
-
-        An array has no names to validate, and its number of columns is always checked.
-        """
+        """As `predict`, straight from a table: a CuPy result for GPU input, else NumPy."""
         if predict_type not in ("value", "margin"):
             raise XGBoostError(f"predict_type is {predict_type!r}; it can be 'value' or 'margin'.")
-        table, model = DenseTable(data, missing), self._state.model()
-        self._state.check_columns(table.n_columns, None)
-        margin = None if base_margin is None else info.check_margin(base_margin, table.n_rows)
+        given, model = {"base_margin": base_margin}, self._state.model()
+        table = open_table(data, missing, given)
+        margin = given["base_margin"]
+        margin = None if margin is None else info.check_margin(margin, table.n_rows)
         forest = _in_range(model.forest, iteration_range)
         backend = self._backend_for(table.device, table.n_rows * len(forest.sizes))
-        pages, as_margin = table_batches(table, backend), predict_type == "margin"
+        reading = Reading(model.schema, model.feature_names if validate_features else None)
+        pages, as_margin = (
+            Dataset(table, 0).pages(reading, forest, backend),
+            predict_type == "margin",
+        )
         parts = prediction.predict(model, forest, pages, table.n_rows, margin, as_margin, backend)
         library = np if table.device == "cpu" else sys.modules["cupy"]
         parts = [backend.to_host(part) for part in parts] if library is np else parts
@@ -217,7 +223,15 @@ class Booster:
     # Files and copies
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
-        return write_model(self._state.model_to_save(), raw_format)
+        model = self._state.model_to_save()
+        if shifted := [
+            (model.feature_names or range(model.n_features))[f] for f in model.schema.origins
+        ]:
+            self._state.params.warn(
+                f"The columns {shifted} need more digits than float32 has. tallyboost keeps them "
+                "apart, but other readers of this model will see them more coarsely."
+            )
+        return write_model(model, raw_format)
 
     def save_model(self, fname: str | os.PathLike[str]) -> None:
         """JSON if the name ends in .json, else UBJSON. The file is replaced atomically."""
@@ -243,7 +257,7 @@ class Booster:
         state = self._state
         return {
             "format": PICKLE_FORMAT,
-            "model": bytes(self.save_raw()) if state.has_model else None,
+            "model": bytes(write_model(state.model_to_save(), "ubj")) if state.has_model else None,
             "params": state.given,
             "shape": state.shape,
             "attributes": state.attributes,
@@ -294,6 +308,10 @@ class Booster:
     def num_features(self) -> int:
         return self._state.n_features
 
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        """The result can always be exported, so `export_to_arrow` need not be set."""
+        return Categories(self._state.model().schema, self.feature_names)
+
     def attr(self, key: str) -> str | None:
         return self._state.attributes.get(key)
 
@@ -302,8 +320,8 @@ class Booster:
 
     def set_attr(self, **kwargs: Any) -> None:
         """Stores each value as text with the model; None removes it."""
-        if settings.ATTRIBUTE in kwargs:
-            raise XGBoostError(f"The attribute {settings.ATTRIBUTE!r} holds the saved parameters.")
+        if reserved := kwargs.keys() & {settings.ATTRIBUTE, schema_format.ATTRIBUTE}:
+            raise XGBoostError(f"The attribute {reserved.pop()!r} is tallyboost's own.")
         merged = self._state.attributes | kwargs
         self._state.attributes = {
             key: str(text) for key, text in merged.items() if text is not None

@@ -6,7 +6,7 @@ import uuid
 from pathlib import Path
 
 
-def replace_file(path: str | os.PathLike[str], content: bytes | bytearray) -> None:
+def replace_file(path: str | os.PathLike[str], content: bytes | bytearray | memoryview) -> None:
     """Writes beside `path`, then renames. A link is followed, and an old file's mode is kept."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():

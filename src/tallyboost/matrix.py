@@ -1,6 +1,7 @@
 """`DMatrix` and `QuantileDMatrix`: a table with its labels and weights."""
 
-import dataclasses
+import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +10,41 @@ from numpy.typing import NDArray
 
 from tallyboost import params
 from tallyboost.backends.devices import cuda_is_installed, open_backend
+from tallyboost.categories import Categories
 from tallyboost.errors import XGBoostError
 from tallyboost.pages.dataset import Dataset, QuantileDataset
 from tallyboost.tables import info
-from tallyboost.tables.dense import DenseTable
+from tallyboost.tables.base import Table
+from tallyboost.tables.opening import open_table, reopener
+from tallyboost.tables.saved import save_table
 
 WAIT_CELLS = 1 << 24  # below this, the CPU has binned a table before a GPU could have received it
+FeatureTypes = Sequence[str] | Categories | None
+
+
+def _info_among(arguments: dict[str, Any]) -> dict[str, Any]:
+    given = {key: arguments[key] for key in info.ARGUMENTS}
+    if isinstance(given["feature_types"], Categories):
+        given["feature_types"] = given["feature_types"].feature_types
+    return given
+
+
+def _open(data: Any, missing: Any, given: dict[str, Any], enable_categorical: bool) -> Table:
+    table = open_table(data, missing, given)
+    if not enable_categorical and "c" in (table.types or ()):
+        name = table.name_of((table.types or []).index("c"))
+        raise XGBoostError(f"Column {name} is categorical, but enable_categorical is False.")
+    return table
 
 
 class DMatrix:
     """A copy of a table's values, binned on whichever device trains on it.
 
-    `data` is a two-dimensional NumPy or GPU array, in which NaN and `missing` mean missing.
-    `label` and `base_margin` have one value or several for each row, `weight` has one, and
-    `feature_weights` has one for each column and steers the `colsample_*` draws. An array
-    prints nothing and has no categories, so `silent` and `enable_categorical` have nothing to do.
+    `data` is a NumPy or GPU array, a frame, a dictionary of columns, a SciPy sparse matrix, or the
+    path of files or of a saved matrix. NaN, nulls and `missing` mean missing. `label` and
+    `base_margin` have one value or several for each row, and `weight` has one; each may instead
+    name a column. `feature_weights` has one for each column and steers the `colsample_*` draws.
+    Loading prints nothing, whatever `silent` is.
     """
 
     _dataset: Dataset
@@ -38,22 +59,29 @@ class DMatrix:
         missing: float | None = None,
         silent: bool = False,
         feature_names: Sequence[str] | None = None,
-        feature_types: Sequence[str] | None = None,
+        feature_types: FeatureTypes = None,
         nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
     ) -> None:
-        self._dataset = Dataset(
-            DenseTable(data, missing).copy(), params.check("nthread", nthread or 0)
-        )
-        self.set_info(
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            feature_names=feature_names,
-            feature_types=feature_types,
-            feature_weights=feature_weights,
-        )
+        given = _info_among(locals())
+        table = _open(data, missing, given, enable_categorical).copy()
+        self._hold(Dataset(table, params.check("nthread", nthread or 0)), given)
+
+    def _hold(self, dataset: Dataset, given: dict[str, Any]) -> None:
+        self._dataset, dataset.is_wanted = dataset, weakref.ref(self)
+        dataset.info = info.updated(dataset.info, given, dataset.n_rows, dataset.n_columns)
+
+    def _raw_table(self, action: str) -> Table:
+        if isinstance(self._dataset, QuantileDataset) or self._dataset.table is None:
+            raise XGBoostError(f"A QuantileDMatrix keeps no raw values to {action}; use a DMatrix.")
+        return self._dataset.table
+
+    # Labels, weights and the like
 
     def set_info(
         self,
@@ -61,28 +89,24 @@ class DMatrix:
         label: Any = None,
         weight: Any = None,
         base_margin: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
         feature_names: Sequence[str] | None = None,
-        feature_types: Sequence[str] | None = None,
+        feature_types: FeatureTypes = None,
         feature_weights: Any = None,
     ) -> None:
-        """Replaces what is given. If any of it is refused, nothing changes."""
-        n_rows, n_columns = self.num_row(), self.num_col()
-        new: dict[str, Any] = {}
-        if label is not None:
-            new["label"] = info.per_row(label, "label", n_rows)
-        if weight is not None:
-            new["weight"] = info.check_weights(weight, "weight", n_rows)
-        if base_margin is not None:
-            new["base_margin"] = info.check_margin(base_margin, n_rows)
-        if feature_names is not None:
-            new["feature_names"] = info.check_names(feature_names, n_columns)
-        if feature_types is not None:
-            new["feature_types"] = info.check_types(feature_types, n_columns)
-        if feature_weights is not None:
-            new["feature_weights"] = info.check_weights(
-                feature_weights, "feature_weights", n_columns
-            )
-        self._dataset.info = dataclasses.replace(self._dataset.info, **new)
+        """Replaces what is given, or clears it if empty. If any is refused, nothing changes."""
+        given, dataset = _info_among(locals()), self._dataset
+        new = info.updated(dataset.info, given, dataset.n_rows, dataset.n_columns)
+        if isinstance(dataset, QuantileDataset) and feature_types is not None:
+            asked = {index for index, kind in enumerate(new.feature_types or ()) if kind == "c"}
+            if asked != dataset.reading().schema.categories.keys():
+                raise XGBoostError(
+                    "A QuantileDMatrix is already binned; build it with feature_types."
+                )
+        dataset.info = new
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)
@@ -93,26 +117,42 @@ class DMatrix:
     def set_base_margin(self, margin: Any) -> None:
         self.set_info(base_margin=margin)
 
-    def _get(self, values: info.Floats | None) -> NDArray[np.float32]:
-        if values is None:
-            return np.empty(0, np.float32)
-        return values.flatten() if values.size == self.num_row() else values.T.copy()
+    def set_group(self, group: Any) -> None:
+        self.set_info(group=group)
+
+    def set_float_info(self, field: str, data: Any) -> None:
+        self.set_info(**{info.check_field(field, info.FLOAT_FIELDS): data})
+
+    set_float_info_npy2d = set_float_info
+
+    def set_uint_info(self, field: str, data: Any) -> None:
+        self.set_info(**{info.check_field(field, ("group", "qid")): data})
+
+    def get_float_info(self, field: str) -> NDArray[np.float32]:
+        """A copy; empty if it was never set."""
+        values = info.as_arguments(self._dataset.info).get(
+            info.check_field(field, info.FLOAT_FIELDS)
+        )
+        return np.empty(0, np.float32) if values is None else values.copy()
+
+    def get_uint_info(self, field: str) -> NDArray[np.uint32]:
+        """ "group_ptr" is where each run of equal query ids begins, and where the last ends."""
+        info.check_field(field, ("group_ptr",))
+        qid = self._dataset.info.qid
+        edges = [] if qid is None else [0, *np.flatnonzero(qid[1:] != qid[:-1]) + 1, len(qid)]
+        return np.array(edges, np.uint32)
 
     def get_label(self) -> NDArray[np.float32]:
-        label = self._dataset.info.label
-        return self._get(None if label is None else label.values)
+        return self.get_float_info("label")
 
     def get_weight(self) -> NDArray[np.float32]:
-        return self._get(self._dataset.info.weight)
+        return self.get_float_info("weight")
 
     def get_base_margin(self) -> NDArray[np.float32]:
-        return self._get(self._dataset.info.base_margin)
+        return self.get_float_info("base_margin")
 
-    def num_row(self) -> int:
-        return self._dataset.n_rows
-
-    def num_col(self) -> int:
-        return self._dataset.n_columns
+    def get_group(self) -> NDArray[np.uint32]:
+        return np.diff(self.get_uint_info("group_ptr"))
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -129,16 +169,63 @@ class DMatrix:
         return kinds and list(kinds)
 
     @feature_types.setter
-    def feature_types(self, kinds: Sequence[str] | None) -> None:
+    def feature_types(self, kinds: FeatureTypes) -> None:
         self.set_info(feature_types=() if kinds is None else kinds)
+
+    # The table
+
+    def num_row(self) -> int:
+        return self._dataset.n_rows
+
+    def num_col(self) -> int:
+        return self._dataset.n_columns
+
+    def num_nonmissing(self) -> int:
+        return int(self.get_data().nnz)
+
+    def get_data(self) -> Any:
+        """A SciPy CSR matrix. For a `QuantileDMatrix`, each value is the lowest of its bin."""
+        from tallyboost.pages.export import as_csr
+
+        return as_csr(self._dataset)
+
+    def get_quantile_cut(self) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """Where each feature's cuts begin, and the cuts, as of the last fit or else the default."""
+        from tallyboost.pages.export import as_cuts
+
+        return as_cuts(
+            self._dataset, self._dataset.bins(self._dataset.reading(), self._dataset.max_bin)
+        )
+
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        """The result can always be exported, so `export_to_arrow` need not be set."""
+        return Categories(*self._dataset.reading())
+
+    def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
+        """A new matrix of these rows. With `allow_groups` it may be of one that has query groups."""
+        table, dataset = self._raw_table("slice"), self._dataset
+        if dataset.info.qid is not None and not allow_groups:
+            raise XGBoostError("Slicing may cut query groups apart; pass allow_groups=True.")
+        rows = info.check_rows(rindex, dataset.n_rows)
+        given = info.as_arguments(dataset.info)
+        given |= {
+            key: values[rows] for key, values in given.items() if not key.startswith("feature_")
+        }
+        part = DMatrix.__new__(DMatrix)
+        part._hold(Dataset(table.copy(rows), dataset.n_threads), given)
+        return part
+
+    def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
+        """Writes a file that `DMatrix(fname)` reads back. It is not XGBoost's binary format."""
+        save_table(fname, self._raw_table("save"), info.as_arguments(self._dataset.info))
 
 
 class QuantileDMatrix(DMatrix):
     """A table's bins alone, in two bytes a cell. Takes the arguments of `DMatrix`, and:
 
     `max_bin` (256 by default), or `ref`, the training matrix whose cuts a validation or test matrix
-    must share. `device` bins the table there and then. Without it a GPU array is binned on its GPU
-    and a host array on the CPU, except that where CUDA is installed a large host array waits for
+    must share. `device` bins the table there and then. Without it a GPU table is binned on its GPU
+    and a host table on the CPU, except that where CUDA is installed a large host table waits for
     its first use and is binned on that device; it must not change meanwhile.
     """
 
@@ -152,36 +239,33 @@ class QuantileDMatrix(DMatrix):
         missing: float | None = None,
         silent: bool = False,
         feature_names: Sequence[str] | None = None,
-        feature_types: Sequence[str] | None = None,
+        feature_types: FeatureTypes = None,
         nthread: int | None = None,
         max_bin: int | None = None,
         ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
         device: str | None = None,
     ) -> None:
-        table, n_threads = DenseTable(data, missing), params.check("nthread", nthread or 0)
+        given = _info_among(locals())
         if ref is not None and not isinstance(ref, DMatrix):
             raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
-        if ref is not None and ref.num_col() != table.n_columns:
-            raise XGBoostError(f"data has {table.n_columns} columns, but ref has {ref.num_col()}.")
-        reference = None if ref is None else ref._dataset
+        reopen, reference = reopener(data, missing, given), ref and ref._dataset
+        table, n_threads = (
+            _open(data, missing, given, enable_categorical),
+            params.check("nthread", nthread or 0),
+        )
         if max_bin is None:
-            max_bin = getattr(reference, "max_bin", params.Params().max_bin)
-        dataset = self._dataset = QuantileDataset(
-            table, n_threads, params.check("max_bin", max_bin), data
-        )
-        self.set_info(
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            feature_names=feature_names,
-            feature_types=feature_types,
-            feature_weights=feature_weights,
-        )
+            max_bin = reference.max_bin if reference else Dataset.max_bin
+        dataset = QuantileDataset(table, n_threads, params.check("max_bin", max_bin), reopen)
+        self._hold(dataset, given)
         if device is not None:
             where = params.Params(device=params.check("device", device)).wanted_device
-        elif table.device == "cpu" and table.array.size >= WAIT_CELLS and cuda_is_installed():
+        elif table.device == "cpu" and table.n_stored >= WAIT_CELLS and cuda_is_installed():
             where = None
         else:
             where = table.device

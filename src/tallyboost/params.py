@@ -58,6 +58,15 @@ class Params(msgspec.Struct, frozen=True):
         tuple[Literal[-1, 0, 1], ...] | dict[str, Literal[-1, 0, 1]],
         _help("Direction in which each feature may move the prediction."),
     ] = ()
+    max_cat_to_onehot: Annotated[
+        int,
+        _help(
+            "Features with fewer categories split one-hot, the others by partition.", ge=1, lt=2**32
+        ),
+    ] = 2**32 - 1
+    max_cat_threshold: Annotated[
+        int, _help("A partition's smaller side has fewer categories than this.", ge=1, lt=2**31)
+    ] = 64
     subsample: Annotated[Share, _help("Share of rows drawn for each round.")] = 1.0
     colsample_bytree: Annotated[Share, _help("Share of features drawn for each tree.")] = 1.0
     colsample_bylevel: Annotated[Share, _help("Share of the tree's, for each level.")] = 1.0

@@ -3,16 +3,25 @@ import pytest
 
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.collective.communicator import SOLO
+from tallyboost.model.schema import Schema
 from tallyboost.pages.binned import BinnedTable
 from tallyboost.pages.quantiles import sample_rows
 from tallyboost.pages.sketch import Share, find_bins
 from tallyboost.tables.dense import DenseTable
+from tallyboost.tables.features import DenseFeatures
+from tallyboost.tables.recoding import Plan, Reading
 
 RNG = np.random.default_rng
 
 
+def features(data):
+    return DenseFeatures(
+        DenseTable(data, np.nan), Plan(b"", None, (), ()), Reading(Schema(data.shape[1]), None)
+    )
+
+
 def bins_of(data, max_bin=256, weight=None):
-    table = DenseTable(data, None)
+    table = features(data)
     return find_bins(Share(table, weight, 0, table.n_rows, SOLO), max_bin, 0)
 
 
@@ -68,8 +77,8 @@ def test_pages_hold_each_values_bin_in_a_byte_where_it_fits(backend, columns, or
     data[:, 0] = data[:, 1] = np.arange(3000) % 256
     data[::7, 1:] = np.nan
     bins = bins_of(data)
-    (page,) = BinnedTable.build(DenseTable(data, None), bins, backend).pages
-    planes, narrow, wide, place, _ = map(backend.to_host, page)
+    (page,) = BinnedTable.build(features(data), bins, backend).pages
+    planes, narrow, wide, place = map(backend.to_host, page[:4])
     assert np.flatnonzero(place < 0).tolist() == [1]  # 256 values and a missing code
     for feature, cuts in enumerate(np.split(bins.cuts, bins.offsets[1:-1])):
         codes = narrow[place[feature]] if place[feature] >= 0 else wide[:, ~place[feature]]

@@ -3,21 +3,18 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tallyboost.formulas.bundles import (
     Batch,
-    Bins,
+    Growth,
     Level,
-    Nodes,
     Page,
     Round,
     Rows,
-    Rules,
-    Trees,
     Walk,
     Work,
 )
@@ -36,17 +33,6 @@ def divide_up(count: int, size: int) -> int:
 def expected_rows(level: Level, n_rows: int, roots: bool) -> int:
     """A guess at the rows a pass will add, for sizing its work before they are counted."""
     return level.n_trees * n_rows // (1 if roots else 3)
-
-
-class Growth(NamedTuple):
-    """The state of a round that every pass shares."""
-
-    bins: Bins
-    pool: Array  # int64 [slot, 2 * cell]
-    trees: Trees
-    nodes: Nodes
-    rules: Rules
-    round: Round
 
 
 class Backend(ABC):
@@ -99,8 +85,8 @@ class Backend(ABC):
             self._scratch[name] = self.empty(divide_up(size, 8) * 8, np.uint8)
         return self._scratch[name][:size].view(dtype).reshape(shape)
 
-    def stage(self, array: Array) -> Array:
-        """Like `adopt`, for a flat array that is needed only until the next call."""
+    def stage(self, name: str, array: Array) -> Array:
+        """Like `adopt`, for a flat array that is needed only until the next call with this name."""
         return self.adopt(array)
 
     # Steps

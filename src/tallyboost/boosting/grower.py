@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyboost.backends.base import Backend, Growth
+from tallyboost.backends.base import Backend
 from tallyboost.boosting.harvest import N_FIELDS, trees_in
 from tallyboost.boosting.layout import Layout
 from tallyboost.boosting.schedules import Jobs, Planner, fixed_schedule, root_jobs
@@ -16,6 +16,7 @@ from tallyboost.formulas.bundles import (
     SLOT,
     Bins,
     ColumnSample,
+    Growth,
     Level,
     Nodes,
     Page,
@@ -23,6 +24,7 @@ from tallyboost.formulas.bundles import (
     Rules,
     Work,
 )
+from tallyboost.formulas.categories import mark_set, search_categories
 from tallyboost.formulas.nodes import copy_value, make_root, open_job, settle
 from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.sampling import draw_features
@@ -45,7 +47,7 @@ class Grower:
     def __init__(self, ground: Ground, layout: Layout) -> None:
         self.ground, self.layout, backend = ground, layout, ground.backend
         size = layout.n_trees * layout.capacity
-        self.buffer = backend.zeros((N_FIELDS, size), np.int32)
+        self.buffer = backend.zeros((N_FIELDS + layout.set_words, size), np.int32)
         nodes = Nodes(
             sums=backend.empty((size, 2), np.int64),
             left_sums=backend.empty((size, 2), np.int64),
@@ -55,7 +57,7 @@ class Grower:
             depth=backend.empty(size, np.int32),
             key=backend.empty(size, np.uint64),
         )
-        pool = backend.scratch("pool", (layout.n_slots, 2 * len(ground.bins.cuts)), np.int64)
+        pool = backend.scratch("pool", (layout.n_slots, 2 * len(ground.bins.cuts) + 2), np.int64)
         trees = trees_in(self.buffer, layout.capacity)
         self.growth = Growth(ground.bins, pool, trees, nodes, ground.rules, ground.round)
         self._recordings: dict[Hashable, Callable[[], None]] = {}
@@ -106,7 +108,16 @@ class Grower:
             arguments = level, growth.nodes, growth.round, ground.columns
             backend.each_team(draw_features, len(level.nodes), *arguments)
         backend.search(level, growth)
+        if n_categorical := len(growth.rules.categorical):
+            keys = backend.scratch(
+                "sort keys", (len(level.nodes), self.layout.n_sort_keys), np.int64
+            )
+            backend.each_team(
+                search_categories, len(level.nodes) * n_categorical, level, growth, keys
+            )
         backend.each(settle, 1, len(level.nodes), level, growth.bins, *tables)
+        if self.layout.set_words > 0:
+            backend.each_team(mark_set, len(level.nodes), level, growth)
 
     def _level(self, key: Hashable, trees: range, jobs: Jobs) -> Level:
         if key not in self._levels:
@@ -132,6 +143,9 @@ class Grower:
         if key not in self._recordings:
             self._recordings[key] = self.ground.backend.record(steps)
         self._recordings[key]()
+
+    def forget(self, key: Hashable) -> None:
+        self._recordings.pop(key, None)
 
     def allreduce(self, sums: Array, rows: NDArray[np.int32]) -> None:
         """Replaces some rows of an array by their sums over the ranks."""

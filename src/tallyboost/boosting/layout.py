@@ -1,13 +1,16 @@
 """Sizes the grower's tables and histogram pool, alike on every rank."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend
 from tallyboost.boosting.ordering import Limits
 from tallyboost.boosting.schedules import MAX_FIXED_DEPTH
 from tallyboost.collective import Communicator
-from tallyboost.formulas.bundles import MAX_JOBS
+from tallyboost.formulas.bundles import MAX_JOBS, Bins
 from tallyboost.params import Params
 
 UNLIMITED = 2**31 - 1
@@ -22,6 +25,8 @@ class Layout(NamedTuple):
     batch: int  # trees that grow together
     capacity: int  # nodes a tree; even, so the last is never used. Doubled if a tree runs out
     n_slots: int
+    set_words: int  # that hold any partitioned feature's codes as bits
+    n_sort_keys: int  # for one node
 
     @property
     def speculates(self) -> bool:
@@ -39,8 +44,15 @@ class Layout(NamedTuple):
             yield range(first, min(first + self.batch, self.n_trees))
 
 
+def categorical_features(params: Params, bins: Bins) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Their indexes, and the categories of each if it is partitioned, or else zero."""
+    features = np.flatnonzero(bins.is_categorical)
+    counts = np.diff(bins.offsets)[features] - 1
+    return features, counts * (counts >= params.max_cat_to_onehot)
+
+
 def choose_layout(
-    params: Params, n_trees: int, n_cells: int, total_rows: int, backend: Backend,
+    params: Params, n_trees: int, bins: Bins, total_rows: int, backend: Backend,
     communicator: Communicator,
 ) -> Layout:  # fmt: skip
     depth = params.max_depth or UNLIMITED
@@ -49,7 +61,7 @@ def choose_layout(
     limits = Limits(depth, max_splits, params.grow_policy == "lossguide")
 
     own = [
-        min(size // (CELL_BYTES * n_cells), params.max_cached_hist_node)
+        min(size // (CELL_BYTES * len(bins.cuts)), params.max_cached_hist_node)
         for size in backend.pool_bytes()
     ]
     ideal, most = (max(min(slots), 2) for slots in zip(*communicator.allgather(own), strict=True))
@@ -61,4 +73,7 @@ def choose_layout(
         capacity = min(8 * per_tree, FIRST_CAPACITY)
     listable = UNLIMITED // total_rows  # positions in a pass's list of rows are int32
     batch = max(min(n_trees, ideal // per_tree, MAX_JOBS // max(per_tree // 2, 1), listable), 1)
-    return Layout(limits, fixed, n_trees, batch, capacity, min(batch * per_tree, most))
+    _, keys = categorical_features(params, bins)
+    set_words = int(keys.max()) // 32 + 1 if keys.any() else 0
+    n_slots = min(batch * per_tree, most)
+    return Layout(limits, fixed, n_trees, batch, capacity, n_slots, set_words, int(keys.sum()))

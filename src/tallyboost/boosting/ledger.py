@@ -17,15 +17,23 @@ from tallyboost.model.forest import Forest
 from tallyboost.pages.binned import page_ranges
 from tallyboost.pages.dataset import Dataset
 from tallyboost.tables.info import Checked, Floats
+from tallyboost.tables.recoding import Reading
 
 
 class Ledger:
     """`pages` holds one `Rows` for each page; their margins include the first `rounds` rounds."""
 
     def __init__(
-        self, dataset: Dataset, n_targets: int, link: Link | None, backend: Backend
+        self,
+        dataset: Dataset,
+        reading: Reading,
+        n_targets: int,
+        link: Link | None,
+        backend: Backend,
     ) -> None:
         self.dataset, self.info, self.backend, self._link = dataset, dataset.info, backend, link
+        self.reading = reading
+        dataset.plan(reading)  # refuses columns that do not fit
         first_row, self.total_rows = dataset.locate()
         self.rounds: int | None = None  # until `start`
         self.pages, self._ranges = [], page_ranges(dataset.n_rows)
@@ -62,7 +70,7 @@ class Ledger:
         assert self.rounds is not None
         rest, self.rounds = forest.select(range(self.rounds, len(forest.rounds))), None
         if len(rest.sizes) > 0:
-            batches = self.dataset.batches(self.backend, rest)
+            batches = self.dataset.pages(self.reading, rest, self.backend)
             for page, own in zip(self.pages, batches, strict=True):
                 add_forest(rest, own, page.margin, self.backend)
         self.rounds = len(forest.rounds)

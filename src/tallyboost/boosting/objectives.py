@@ -92,7 +92,13 @@ class Logistic(Objective):
         return (params.scale_pos_weight,)
 
     def sections(self, params: Params) -> dict[str, dict[str, str]]:
-        return {"reg_loss_param": {"scale_pos_weight": str(np.float32(params.scale_pos_weight))}}
+        return {
+            "reg_loss_param": {
+                "scale_pos_weight": np.format_float_positional(
+                    np.float32(params.scale_pos_weight), trim="-"
+                )
+            }
+        }
 
     def check_label(self, label: Checked, n_targets: int) -> None:
         super().check_label(label, n_targets)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tallyboost.formulas.gains import ranked, ranked_index
+from tallyboost.formulas.heap import pop, push
 from tallyboost.formulas.primitives import Array, Int, compiled, f32
 
 
@@ -21,26 +22,6 @@ class Order(NamedTuple):
 
 
 @compiled
-def _push(heap: Array, size: Int, key: Int) -> None:
-    while size > 0 and heap[(size - 1) >> 1] < key:
-        heap[size], size = heap[(size - 1) >> 1], (size - 1) >> 1
-    heap[size] = key
-
-
-@compiled
-def _pop(heap: Array, size: Int) -> Int:
-    top, key, hole = heap[0], heap[size - 1], 0
-    while 2 * hole + 1 < size - 1:
-        child = 2 * hole + 1
-        child += heap[child + 1] > heap[child]
-        if heap[child] <= key:
-            break
-        heap[hole], hole = heap[child], child
-    heap[hole] = key
-    return top
-
-
-@compiled
 def order_splits(gain: Array, left: Array, limits: Limits, order: Order) -> Int:
     """Splits one node at a time, best or shallowest first, and returns how many it took.
 
@@ -52,11 +33,11 @@ def order_splits(gain: Array, left: Array, limits: Limits, order: Order) -> Int:
         for number in range(n_seen, 2 * n_splits + 1):
             node = order.sources[number]
             if node >= 0 and gain[node] > 0:
-                _push(order.heap, size, ranked(gain[node] if limits.by_gain else f32(0), number))
+                push(order.heap, size, ranked(gain[node] if limits.by_gain else f32(0), number))
                 size += 1
         if size == 0:
             break
-        number, n_seen = ranked_index(_pop(order.heap, size)), 2 * n_splits + 1
+        number, n_seen = ranked_index(pop(order.heap, size)), 2 * n_splits + 1
         child = left[order.sources[number]]
         order.splits[n_splits] = number
         for side in range(2):

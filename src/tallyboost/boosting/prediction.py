@@ -8,11 +8,13 @@ from tallyboost.backends.base import Backend
 from tallyboost.boosting.objectives import Link, Objective, find_objective
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import losses
-from tallyboost.formulas.bundles import Batch, Walk
+from tallyboost.formulas.bundles import Batch, Coded, Walk
 from tallyboost.formulas.primitives import Array, Int, at, compiled
+from tallyboost.formulas.routing import walk_codes
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.forest import Forest
 from tallyboost.pages.binned import page_ranges
+from tallyboost.pages.dataset import Pages
 from tallyboost.tables.info import Floats
 
 
@@ -36,11 +38,16 @@ def first_margins(
         )
 
 
-def add_forest(forest: Forest, batches: Iterable[Batch], margin: Array, backend: Backend) -> None:
+def add_forest(
+    forest: Forest, batches: Iterable[Batch | Coded], margin: Array, backend: Backend
+) -> None:
     if len(forest.sizes) > 0:
         walk = Walk(*map(backend.adopt, forest.walk))
         for batch in batches:
-            backend.predict(walk, batch, margin)
+            if isinstance(batch, Coded):
+                backend.each(walk_codes, len(margin), margin.shape[1], walk, batch, 0, margin)
+            else:
+                backend.predict(walk, batch, margin)
 
 
 def to_output(objective: Objective, margin: Array, backend: Backend) -> Array:
@@ -70,7 +77,7 @@ def by_row(values: Array, backend: Backend) -> Array:
 
 
 def predict(
-    model: Ensemble, forest: Forest, pages: Iterable[Iterable[Batch]], n_rows: int,
+    model: Ensemble, forest: Forest, pages: Pages, n_rows: int,
     base_margin: Floats | None, output_margin: bool, backend: Backend,
 ) -> list[Array]:  # fmt: skip
     """The predictions of part of a model's forest, [row, output] for each page."""

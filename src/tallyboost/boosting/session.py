@@ -11,8 +11,7 @@ from tallyboost.model.ensemble import Ensemble
 from tallyboost.pages.dataset import Dataset
 from tallyboost.params import Params
 from tallyboost.tables.info import Floats
-
-MAX_LEDGERS = 32
+from tallyboost.tables.recoding import Reading
 
 
 class Session:
@@ -50,13 +49,19 @@ class Session:
         return dataset in self._ledgers
 
     def _ledger(self, dataset: Dataset) -> Ledger:
-        ledger = self._ledgers.pop(dataset, None)
-        if ledger is None or ledger.info is not dataset.info:
-            ledger = Ledger(dataset, len(self.model.base_score), self.objective.link, self.backend)
-        self._ledgers[dataset] = ledger  # last, as the most recently used
-        if len(self._ledgers) > MAX_LEDGERS:
-            del self._ledgers[next(iter(self._ledgers))]
-        return ledger
+        for dropped in [other for other in self._ledgers if not other.is_wanted()]:
+            ledger = self._ledgers.pop(dropped)
+            if self._trainer is not None:
+                self._trainer.forget(ledger)
+        if dataset not in self._ledgers or self._ledgers[dataset].info is not dataset.info:
+            reading, n_targets = (
+                Reading(self.model.schema, self.model.feature_names),
+                len(self.model.base_score),
+            )
+            self._ledgers[dataset] = Ledger(
+                dataset, reading, n_targets, self.objective.link, self.backend
+            )
+        return self._ledgers[dataset]
 
     def current(self, dataset: Dataset) -> Ledger:
         """The dataset's ledger, with every round added."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ import numpy as np
 from tallyboost.boosting.objectives import find_objective
 from tallyboost.errors import XGBoostError
 from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.schema import Categories, Schema
 from tallyboost.params import SAVED, Params, check
 
 ATTRIBUTE = "tallyboost"
@@ -18,12 +20,12 @@ OF_THE_MODEL = ("objective", "num_class", "num_target", "base_score", "scale_pos
 """Parameters that have their own places in XGBoost's format."""
 
 
-def new_model(params: Params, n_features: int, n_label_columns: int) -> Ensemble:
+def new_model(params: Params, schema: Schema, n_label_columns: int) -> Ensemble:
     """A model without trees. Unless given, its intercept is 0.5 until one is estimated."""
     objective = find_objective(params.objective)
     n_targets = objective.count_targets(params, n_label_columns)
     n_classes = n_targets if params.num_class > 1 or objective.loss_reads_prediction else 0
-    model = Ensemble(objective.name, {}, np.full(n_targets, 0.5, np.float32), n_features, n_classes)
+    model = Ensemble(objective.name, {}, np.full(n_targets, 0.5, np.float32), schema, n_classes)
     return with_params(model, params)
 
 
@@ -50,6 +52,26 @@ def with_params(model: Ensemble, params: Params) -> Ensemble:
         objective_options=objective.sections(params),
         base_score=base_score,
     )
+
+
+def with_seen_codes(model: Ensemble, own: Callable[[], Schema]) -> Schema:
+    """XGBoost's models do not say which codes training saw; further training allows them all."""
+    categories = dict(model.schema.categories)
+    for feature, (values, seen) in model.schema.categories.items():
+        if seen is None:
+            if values is None:
+                on_feature = np.repeat(
+                    model.forest.nodes["feature"] == feature, model.forest.nodes["n_members"]
+                )
+                new = own().categories.get(feature, Categories(None, None)).seen
+                if new is None:
+                    raise XGBoostError(
+                        f"Feature {feature} is categorical; give it feature_types 'c'."
+                    )
+                count = 1 + max(model.forest.members[on_feature].max(initial=0), new.max(initial=0))
+            codes = np.arange(count if values is None else len(values), dtype=np.int32)
+            categories[feature] = Categories(values, codes)
+    return dataclasses.replace(model.schema, categories=categories)
 
 
 def to_attribute(params: Params) -> str:

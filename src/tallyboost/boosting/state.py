@@ -11,9 +11,11 @@ from tallyboost.boosting.objectives import find_objective
 from tallyboost.boosting.session import Session
 from tallyboost.errors import XGBoostError
 from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.schema import Schema
 from tallyboost.pages.dataset import Dataset, QuantileDataset
 from tallyboost.params import Params
 from tallyboost.tables.info import Floats
+from tallyboost.tables.recoding import Reading
 
 _FREE_TO_CHANGE = {"learning_rate", "eval_metric", "disable_default_eval_metric", "verbosity"}
 _OF_THE_SESSION = {"device", "tree_method", "nthread", *settings.OF_THE_MODEL}
@@ -40,6 +42,7 @@ class State:
     def set_params(self, values: dict[str, Any]) -> None:
         """Nothing changes if a value is refused."""
         with self.lock:
+            values = self._implied(values)
             params = Params(**self.stored | self.given | values)
             changed = {name for name in values if values[name] != getattr(self.params, name)}
             if changed & {"objective", "eval_metric"}:
@@ -52,6 +55,19 @@ class State:
             elif changed - _FREE_TO_CHANGE and self._session is not None:
                 self._session.drop_trainer()
             self.given, self.params = self.given | values, params
+
+    def _implied(self, values: dict[str, Any]) -> dict[str, Any]:
+        """With what XGBoost reads into them: metrics add up, and classes alone mean softmax."""
+        values = dict(values)
+        if "eval_metric" in values:
+            values["eval_metric"] = tuple(
+                dict.fromkeys(self.params.eval_metric + values["eval_metric"])
+            )
+        if values.get("num_class", 0) > 1 and "objective" not in self.stored | self.given | values:
+            values["objective"] = "multi:softmax"
+        if "device" in values and self.params.tree_method == "gpu_hist":
+            values.setdefault("tree_method", "hist")
+        return values
 
     def adopt(self, model: Ensemble) -> None:
         """Takes over a loaded model, whose objective and intercept replace any given so far."""
@@ -75,9 +91,9 @@ class State:
     def release(self) -> None:
         """Frees everything but the model."""
         with self.lock:
-            session, self._session = self._session, None
-            if session is not None:
-                session.collect()
+            if self._session is not None:
+                self._session.collect()
+            self._session = None
 
     @property
     def has_model(self) -> bool:
@@ -99,39 +115,28 @@ class State:
             if self._session is not None:
                 self._session.collect()
             if self._model is not None:
-                return dataclasses.replace(self._model)
+                return dataclasses.replace(self._model, feature_names=self.feature_names)
             if self.shape is None:
                 raise XGBoostError("The booster has no model yet: train it, or load one.")
-            return settings.new_model(self.params, *self.shape)
+            model = settings.new_model(self.params, Schema(self.shape[0]), self.shape[1])
+            return dataclasses.replace(model, feature_names=self.feature_names)
 
     def model_to_save(self) -> Ensemble:
         model = self.model()
         model.attributes = self.attributes | {
             settings.ATTRIBUTE: settings.to_attribute(self.params)
         }
-        model.feature_names, model.feature_types = self.feature_names, self.feature_types
+        model.feature_types = self.feature_types
         return model
 
     def meet(self, dataset: Dataset) -> None:
-        """The first dataset gives a new booster its shape and names; later ones must agree."""
+        """The first dataset gives a new booster its shape and names."""
         info = dataset.info
         if self._model is None and self.shape is None:
             self.shape = dataset.n_columns, 1 if info.label is None else len(info.label.values)
-        self.check_columns(dataset.n_columns, info.feature_names)
-        self.feature_names = self.feature_names or info.feature_names
-        self.feature_types = self.feature_types or info.feature_types
-
-    def check_columns(self, n_columns: int, names: list[str] | None) -> None:
-        if self.n_features and n_columns != self.n_features:
-            raise XGBoostError(
-                f"data has {n_columns} columns, but the model has {self.n_features}."
-            )
-        if names and self.feature_names and names != self.feature_names:
-            pairs = zip(names, self.feature_names, strict=True)
-            found, wanted = next(pair for pair in pairs if pair[0] != pair[1])
-            raise XGBoostError(
-                f"feature_names mismatch: data has {found!r} in place of {wanted!r}."
-            )
+        if self._model is None and dataset.n_columns == self.n_features:
+            self.feature_names = self.feature_names or info.feature_names
+            self.feature_types = self.feature_types or info.feature_types
 
     def session(self) -> Session:
         """Without a model yet, a passing one."""
@@ -139,6 +144,7 @@ class State:
             return Session(self.params, self.model())
         if self._session is None:
             self._session = Session(self.params, self._model)
+        self._model.feature_names = self.feature_names
         return self._session
 
     def session_following(self, dataset: Dataset) -> Session | None:
@@ -151,8 +157,23 @@ class State:
         if max_bin != self.params.max_bin and "max_bin" not in self.given:
             self.stored = self.stored | {"max_bin": max_bin}
             self.set_params({})
+        if self._model is not None and any(
+            c.seen is None for c in self._model.schema.categories.values()
+        ):
+            self.release()
+            self._model.schema = settings.with_seen_codes(
+                self._model, lambda: dataset.reading().schema
+            )
         session = self.session()
         if self._model is None:
+            dataset.plan(Reading(session.model.schema, None))  # refuses another number of columns
+            session.model.schema, names = dataset.reading()
+            session.model.feature_names = self.feature_names = names or self.feature_names
+            if session.model.schema.categories:
+                kinds = dataset.info.feature_types or ["q"] * dataset.n_columns
+                self.feature_types = [
+                    "c" if f in session.model.schema.categories else k for f, k in enumerate(kinds)
+                ]
             if self.params.scale_pos_weight != 1 and not session.objective.weighs_positives:
                 self.params.warn(f"scale_pos_weight is not used by {session.objective.name}.")
             if estimate and self.params.base_score is None:

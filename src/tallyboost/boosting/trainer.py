@@ -1,15 +1,16 @@
 """The round: gradients, fixed point, trees, margins."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from tallyboost.backends.base import Formula
+from tallyboost.backends.base import Backend, Formula
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.grower import Ground, Grower
 from tallyboost.boosting.harvest import Archive
-from tallyboost.boosting.layout import Layout, choose_layout
+from tallyboost.boosting.layout import Layout, categorical_features, choose_layout
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives import Objective
 from tallyboost.boosting.schedules import OutOfNodes
@@ -21,6 +22,7 @@ from tallyboost.formulas.nodes import next_round
 from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.forest import Forest
+from tallyboost.model.schema import Blanks
 from tallyboost.params import Params
 from tallyboost.tables.info import Floats
 
@@ -28,25 +30,46 @@ LEAST_FEATURE_WEIGHT = 1e-30
 CELLS_AHEAD = 1 << 35  # how far the host may run ahead of a GPU: about half a second of rounds
 
 
-def _directions(params: Params, names: list[str], n_features: int) -> list[int]:
-    given = params.monotone_constraints
+def _directions(params: Params, model: Ensemble) -> list[int]:
+    given, names = params.monotone_constraints, model.feature_names or []
     if isinstance(given, dict):
         if unknown := given.keys() - set(names):
             raise XGBoostError(f"monotone_constraints names unknown features: {sorted(unknown)}.")
         given = tuple(given.get(name, 0) for name in names)
-    if len(given) > n_features:
-        raise XGBoostError(f"{len(given)} monotone_constraints for {n_features} features.")
-    return [*given, *[0] * (n_features - len(given))] if any(given) else []
+    if len(given) > model.n_features:
+        raise XGBoostError(f"{len(given)} monotone_constraints for {model.n_features} features.")
+    if unordered := [f for f, sign in enumerate(given) if sign and f in model.schema.categories]:
+        raise XGBoostError(
+            f"monotone_constraints cannot order the categorical features {unordered}."
+        )
+    return [*given, *[0] * (model.n_features - len(given))] if any(given) else []
 
 
-def _rules(params: Params, monotone: Array) -> Rules:
+def _rules(params: Params, model: Ensemble, bins: Bins, sparse: bool, backend: Backend) -> Rules:
     """Parameters are rounded to float32, as XGBoost's are."""
     given = params.reg_alpha, params.reg_lambda, params.min_child_weight, params.gamma
     l1, l2, min_hessian, min_gain, max_weight = np.array(
         [*given, params.max_delta_step], "f4"
     ).tolist()
+    monotone = backend.adopt(np.array(_directions(params, model), np.int32))
+    features, keys = categorical_features(params, bins)
+    categorical = backend.adopt(
+        np.stack([features, np.cumsum(keys) - keys], axis=1).astype(np.int32)
+    )
     bounded = max_weight > 0 or len(monotone) > 0
-    return Rules(l1, l2, min_hessian, min_gain, max_weight or math.inf, bounded, monotone)
+    return Rules(
+        l1,
+        l2,
+        min_hessian,
+        min_gain,
+        max_weight or math.inf,
+        bounded,
+        monotone,
+        categorical,
+        params.max_cat_to_onehot,
+        params.max_cat_threshold,
+        sparse,
+    )
 
 
 def _column_sample(
@@ -67,16 +90,21 @@ class Trainer:
     ) -> None:
         self.params, self.ledger, self._objective, self._model = params, ledger, objective, model
         dataset, backend, n_trees = ledger.dataset, ledger.backend, len(model.base_score)
-        self._host_bins = dataset.bins(params.max_bin)
-        binned = dataset.binned(self._host_bins, backend)
+        bins = self._host_bins = dataset.bins(ledger.reading, params.max_bin)
+        binned = self._binned = dataset.binned(ledger.reading, bins, backend)
         assert binned is not None
-        n_cells = len(binned.bins.cuts)
+        gather = dataset.communicator.allgather
+        if len(model.forest.rounds) == 0 and model.schema.blanks is None:
+            sparse, zeros, missing = zip(*gather(binned.blanks), strict=True)
+            blanks = Blanks(sparse[0], np.any(zeros, axis=0), np.any(missing, axis=0))
+            model.schema = dataclasses.replace(model.schema, blanks=blanks)
+        has_sparse = any(gather(any(len(page.spans) for page in binned.pages)))
         layout = choose_layout(
-            params, n_trees, n_cells, ledger.total_rows, backend, dataset.communicator
+            params, n_trees, bins, ledger.total_rows, backend, dataset.communicator
         )
-        weights = ledger.info.feature_weights
-        weights = np.ones(model.n_features, np.float32) if weights is None else weights
-        directions = _directions(params, ledger.info.feature_names or [], model.n_features)
+        weights, order = np.ones(model.n_features, np.float32), binned.plan.order
+        if (given := ledger.info.feature_weights) is not None:
+            weights[: len(given)] = given[list(order)] if order else given
         self._rate = params.learning_rate
         self._ground = Ground(
             backend,
@@ -90,7 +118,7 @@ class Trainer:
                 for rows in ledger.pages
             ],
             bins=Bins(*map(backend.adopt, binned.bins)),
-            rules=_rules(params, backend.adopt(np.array(directions, np.int32))),
+            rules=_rules(params, model, bins, has_sparse, backend),
             columns=_column_sample(params, weights, backend.adopt),
             round=Round(
                 number=backend.adopt(np.array([len(model.forest.rounds)], np.int64)),
@@ -193,7 +221,7 @@ class Trainer:
         if not self._holds_last_round or done is None or ledger.rounds != done - 1:
             return
         if ledger not in self._followers:
-            binned = ledger.dataset.binned(self._host_bins, ledger.backend)
+            binned = ledger.dataset.binned(ledger.reading, self._host_bins, ledger.backend)
             self._followers[ledger] = None if binned is None else binned.pages_on(ledger.backend)
         if (pages := self._followers[ledger]) is not None:
 
@@ -205,18 +233,27 @@ class Trainer:
             self._grower.repeat(ledger, from_roots)
             ledger.rounds = done
 
+    def forget(self, ledger: Ledger) -> None:
+        self._followers.pop(ledger, None)
+        self._grower.forget(ledger)
+
     def collect(self) -> None:
-        """Moves the waiting rounds into the model, up to any whose gradients were not finite."""
+        """Moves the waiting rounds into the model, up to any that overflowed."""
         if self.n_waiting == 0:
             return
         forest = self._model.forest
         fault = int(self._ground.backend.to_host(self._ground.round.fault)[0])
         sound = min(fault - 1 - len(forest.rounds), self.n_waiting) if fault else self.n_waiting
         new = self._archive.collect(CpuBackend(self.params.nthread), sound)
+        if not (finite := np.isfinite(new.nodes["value"]) | (new.nodes["left"] >= 0)).all():
+            sound = int(
+                np.repeat(np.arange(len(new.sizes)), new.sizes)[finite.argmin()] // new.rounds[0]
+            )
+            new, fault = new.select(range(sound)), len(forest.rounds) + sound + 1
         self._model.forest, self._archive.n_rounds = Forest.join([forest, new]), 0
         if fault:
             self.ledger.rounds = None
             raise XGBoostError(
-                f"Round {fault - 1} has a gradient too large for float32. Scale down the label or "
+                f"Round {fault - 1} has a value too large for float32. Scale down the label or "
                 "the weights, or lower the learning rate."
             )

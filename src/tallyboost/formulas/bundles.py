@@ -11,7 +11,7 @@ from tallyboost.formulas.primitives import Array
 
 
 class Batch(NamedTuple):
-    """Raw rows, stored by row or by column."""
+    """Raw rows: dense, by row or by column, or else compressed sparse rows."""
 
     values: Array  # float32, flat
     n_rows: int
@@ -19,11 +19,15 @@ class Batch(NamedTuple):
     column_step: int
     missing: float  # stands for NaN
     start: int  # where the first row belongs in the page or result being filled
+    starts: Array  # int64 [row + 1]; empty if dense
+    indices: Array  # int32, ascending within a row
+    absent: Array  # float32 [column]: what a sparse row holds where it stores nothing
 
 
 class Bins(NamedTuple):
     offsets: Array  # int32 [feature + 1]: each feature's first cell
-    cuts: Array  # float32 [cell]: a bin holds the values below its cut
+    cuts: Array  # float32 [cell]: a bin holds the values below its cut; see `lowest_in` too
+    is_categorical: Array  # uint8 [feature]; such a feature has a bin for each category
 
 
 class Page(NamedTuple):
@@ -31,13 +35,24 @@ class Page(NamedTuple):
 
     A histogram wants all the codes of a few scattered rows, so `planes` keeps up to 32 of a row's
     codes in one memory sector. Routing wants one code of every row, which `columns` streams.
+    *Wide* features have more codes, and *sparse* ones are stored only where they are present.
     """
 
     planes: Array  # uint8 [plane, row, 8 | 16 | 32]
     columns: Array  # uint8 [narrow feature, row]
     wide: Array  # int32 [row, wide feature]
-    place: Array  # int32 [feature]: index in `columns`, or ~index in `wide`
-    features: Array  # int32: the narrow features in order of place, then the wide ones
+    place: Array  # int32 [feature]: index in `columns`, or ~index in `wide` followed by `spans`
+    features: Array  # int32: the narrow features in order of place, then the wide, then the sparse
+    starts: Array  # int64 [row + 1] into `cells`; empty without sparse features
+    cells: Array  # int32: the histogram cell of each stored value, ascending within a row
+    spans: Array  # int32 [sparse feature, 2]: its first cell and its number of bins
+
+
+class Coded(NamedTuple):
+    """A page standing in for raw values: each is the lowest of its bin."""
+
+    page: Page
+    bins: Bins
 
 
 class Rows(NamedTuple):
@@ -78,6 +93,10 @@ class Rules(NamedTuple):
     max_weight: float
     bounded: bool  # whether any weight can be clipped
     monotone: Array  # int32 [feature]; empty if no feature is constrained
+    categorical: Array  # int32 [n, 2]: a feature, and where its sort keys begin if it has any
+    max_to_one_hot: int  # features with this many categories or more are partitioned
+    max_in_partition: int
+    sparse: bool  # some rank has sparse features, so every row also adds to a slot's last cell
 
 
 class ColumnSample(NamedTuple):
@@ -87,6 +106,9 @@ class ColumnSample(NamedTuple):
     weights: Array  # float32 [feature]
 
 
+IN_SET = -2
+
+
 class Trees(NamedTuple):
     """The part of a round's nodes that the host reads. Arrays are [tree * capacity + node]."""
 
@@ -94,11 +116,12 @@ class Trees(NamedTuple):
     slot: Array  # int32
     left: Array  # int32: the left child, whose sibling follows it; zero until the node is split
     feature: Array  # int32
-    bin: Array  # int32: the last one that goes left
+    bin: Array  # int32: the last one that goes left, the one category that goes right, or IN_SET
     missing_left: Array  # int32
     weight: Array  # float32
     value: Array  # float32: weight times learning rate
     cover: Array  # float32: sum of hessians
+    sets: Array  # int32 [word, node]: as bits, the codes that go right under IN_SET
     capacity: int
 
 
@@ -108,7 +131,7 @@ class Nodes(NamedTuple):
     sums: Array  # int64 [node, 2]
     left_sums: Array  # int64 [node, 2], under the best split
     bounds: Array  # float32 [node, 2]: lowest and highest weight
-    route: Array  # int32 [4 * node]: left child, feature, first code going right, how many do
+    route: Array  # int32 [4 * node]: left child, feature, and a rule for `child_for`
     job: Array  # int32: 1 + the job that wants this node's rows in this pass, or 0
     depth: Array  # int32
     key: Array  # uint64: a hash of the path from the root
@@ -128,16 +151,29 @@ class Level(NamedTuple):
     jobs: Array  # int32 [job, 4]
     nodes: Array  # int32 [item]: the node to search, or -1
     best: Array  # int64 [item]: the highest `ranked` gain and feature so far
-    candidates: Array  # int64 [item, feature, 3]: position and left sums of the feature's best
+    candidates: Array  # int64 [item, feature, 3]: packed split and left sums of the feature's best
     draws: Array  # int64 [item, feature]: see `sampling.is_drawn`; no columns if all are in play
     first_tree: int
     n_trees: int
 
 
+class Growth(NamedTuple):
+    """The state of a round that every pass shares."""
+
+    bins: Bins
+    pool: Array  # int64 [slot, 2 * (cell + 1)]
+    trees: Trees
+    nodes: Nodes
+    rules: Rules
+    round: Round
+
+
 class Walk(NamedTuple):
     """A saved forest laid out for prediction. A leaf is its own child on both sides."""
 
-    nodes: Array  # int32 [4 * node]: left, right, 2 * feature + missing_left, threshold's bits
+    nodes: Array  # int32 [4 * node]: left, right, 4 * feature + 2 * has_set + missing_left,
+    # and the bits of the threshold or leaf value, or the set's place in `sets`
+    sets: Array  # float32: a count, then that many categories that go right, ascending
     roots: Array  # int32 [tree]
     depths: Array  # int32 [tree]
     targets: Array  # int32 [tree]

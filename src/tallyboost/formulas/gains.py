@@ -8,10 +8,33 @@ from typing import Any
 
 from tallyboost.formulas.bundles import Nodes, Round, Rules
 from tallyboost.formulas.elementary import clip
-from tallyboost.formulas.primitives import Int, Real, compiled, f32, f64, float_bits, fma, i64
+from tallyboost.formulas.primitives import (
+    Array,
+    Int,
+    Real,
+    at,
+    compiled,
+    f32,
+    f64,
+    float_bits,
+    fma,
+    i64,
+    team_lane,
+    team_size,
+    team_sum,
+)
 
 NOISE = 2.0**-50  # a gain below this share of the parent's score is rounding error
 LAST = 2**31 - 1
+
+
+@compiled
+def present_sums(cells: Array, first: Int, count: Int) -> tuple[Int, Int]:
+    """The sums of a run of cells, taken by a team."""
+    g = h = i64(0)
+    for cell in range(first + team_lane(), first + count, team_size()):
+        g, h = g + cells[at(2 * cell)], h + cells[at(2 * cell + 1)]
+    return team_sum(g), team_sum(h)
 
 
 @compiled
@@ -94,6 +117,13 @@ def bounded_gain(left_g: Real, left_h: Real, terms: Any, direction: Int) -> Real
 
 
 @compiled
+def split_gain(left_g: Int, left_h: Int, terms: Any, rules: Rules, direction: Int) -> Real:
+    if rules.bounded:
+        return bounded_gain(f64(left_g), f64(left_h), terms, direction)
+    return free_gain(f64(left_g), f64(left_h), terms)
+
+
+@compiled
 def direction_of(rules: Rules, feature: Int) -> Int:
     return i64(rules.monotone[feature]) if len(rules.monotone) > 0 else 0
 
@@ -106,15 +136,8 @@ def missing_alone_gain(g: Int, h: Int, terms: Any, rules: Rules, feature: Int) -
 
 
 @compiled
-def position_of(bin_: Int, missing_left: Int, n_bins: Int) -> Int:
-    """Orders one feature's splits: missing-right ascending, then missing-left descending."""
-    return 2 * n_bins - 1 - bin_ if missing_left else bin_
-
-
-@compiled
-def split_at(position: Int, n_bins: Int) -> tuple[Int, Int]:
-    """The inverse of `position_of`."""
-    return (2 * n_bins - 1 - position, 1) if position >= n_bins else (position, 0)
+def pack_split(bin_: Int, missing_left: Int) -> Int:
+    return 2 * bin_ + missing_left
 
 
 @compiled

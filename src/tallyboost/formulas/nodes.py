@@ -4,6 +4,7 @@ from typing import Any
 
 from tallyboost.formulas.bundles import (
     CHILD,
+    IN_SET,
     PARENT,
     SLOT,
     TREE,
@@ -14,14 +15,15 @@ from tallyboost.formulas.bundles import (
     Rules,
     Trees,
 )
+from tallyboost.formulas.categories import is_partitioned
 from tallyboost.formulas.elementary import clip
 from tallyboost.formulas.gains import (
     best_weight,
     direction_of,
     least_hessian,
     penalties_of,
+    present_sums,
     ranked_index,
-    split_at,
     units_of,
 )
 from tallyboost.formulas.primitives import (
@@ -35,8 +37,6 @@ from tallyboost.formulas.primitives import (
     f64,
     i32,
     team_lane,
-    team_size,
-    team_sum,
 )
 from tallyboost.formulas.sampling import NODES, mix, round_key
 
@@ -72,12 +72,10 @@ def make_root(
     rules: Rules,
     round_: Round,
 ) -> None:
-    """A root's sums are those of any one feature's cells, since every row is in one of them."""
+    """A root's sums are those of any dense feature's cells, or else those of the last cell."""
     tree, cells = level.jobs[job, TREE], pool[level.jobs[job, SLOT]]
-    gradient = hessian = 0
-    for cell in range(team_lane(), bins.offsets[1], team_size()):
-        gradient, hessian = gradient + cells[2 * cell], hessian + cells[2 * cell + 1]
-    gradient, hessian, root = team_sum(gradient), team_sum(hessian), tree * trees.capacity
+    first, count = len(bins.cuts) if rules.sparse else 0, 1 if rules.sparse else bins.offsets[1]
+    (gradient, hessian), root = present_sums(cells, first, count), tree * trees.capacity
     if team_lane() == 0:
         units, highest = units_of(round_, tree), f32(rules.max_weight)
         penalties = penalties_of(-highest, highest, rules, units)
@@ -156,13 +154,21 @@ def settle(
         return
     feature = ranked_index(best)
     n_bins = bins.offsets[feature + 1] - bins.offsets[feature] - 1
-    bin_, missing_left = split_at(level.candidates[item, feature, 0], n_bins)
+    bin_, missing_left = (
+        level.candidates[item, feature, 0] >> 1,
+        level.candidates[item, feature, 0] & 1,
+    )
+    first, count = bin_ + 1, n_bins - bin_ - missing_left
+    if bins.is_categorical[feature]:
+        first, count = bin_, 1 if missing_left else -n_bins
+        if is_partitioned(rules, n_bins):
+            bin_, first = IN_SET, -1 - node
     trees.gain[node], trees.feature[node] = f32(clip(gain, SMALLEST, LARGEST)), feature
     trees.bin[node], trees.missing_left[node] = bin_, missing_left
     nodes.left_sums[node, 0] = level.candidates[item, feature, 1]
     nodes.left_sums[node, 1] = level.candidates[item, feature, 2]
-    nodes.route[4 * node + 1], nodes.route[4 * node + 2] = feature, bin_ + 1
-    nodes.route[4 * node + 3] = n_bins - bin_ - missing_left
+    nodes.route[4 * node + 1], nodes.route[4 * node + 2] = feature, first
+    nodes.route[4 * node + 3] = count
 
 
 @compiled

@@ -59,6 +59,10 @@ def atomic_add(array: Array, index: Int, value: Int) -> Int:
     """Adds to one element of a flat int64 array and returns what it held."""
 
 
+def atomic_max(array: Array, index: Int, value: Int) -> Int:
+    """Raises one element of a flat int64 array to at least `value`."""
+
+
 def load_four(array: Array, index: Int) -> Any:
     """The tuple array[4 * index : 4 * index + 4] of a flat int32 array, in one load."""
 

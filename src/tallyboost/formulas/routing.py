@@ -1,10 +1,12 @@
 """Which way a row goes: by its codes while a tree grows, by its values in a saved tree."""
 
+from collections.abc import Callable
 from typing import Any
 
-from tallyboost.formulas.binning import value_at
-from tallyboost.formulas.bundles import Batch, Walk, Work
+from tallyboost.formulas.binning import MAX_CODE, count_up_to, decoded_at, value_at
+from tallyboost.formulas.bundles import Walk, Work
 from tallyboost.formulas.primitives import (
+    Array,
     Int,
     Real,
     at,
@@ -12,6 +14,7 @@ from tallyboost.formulas.primitives import (
     compiled,
     either,
     f32,
+    i32,
     i64,
     load_four,
     u32,
@@ -19,10 +22,16 @@ from tallyboost.formulas.primitives import (
 
 
 @compiled
-def child_for(route: Any, code: Int) -> Int:
-    """Missing is the highest code, so the codes that go right are always one run."""
+def child_for(route: Any, code: Int, sets: Array) -> Int:
+    """`count` codes from `first` go right: missing is the highest code, so one run covers it.
+
+    A negative count is a one-hot split that sends `first` and the missing code, -count, right.
+    A negative first names the node, ~first, whose set of codes goes right.
+    """
     left, _, first, count = route
-    return left + i64(u32(code - first) < u32(count))
+    if first < 0:
+        return left + ((sets[at(code >> 5), at(-1 - first)] >> (code & 31)) & 1)
+    return left + i64((u32(code - first) < u32(max(count, i32(1)))) | (i32(code + count) == 0))
 
 
 @compiled
@@ -32,13 +41,40 @@ def is_in_sample(work: Work, tree: Int, row: Int) -> Int:
 
 
 @compiled
-def step_down(walk: Walk, node: Int, batch: Batch, row: Int) -> Int:
-    left, right, feature, threshold = load_four(walk.nodes, node)
-    value = value_at(batch, row, feature >> 1)
-    goes_left = (value < bits_float(threshold)) | ((value != value) & ((feature & 1) == 1))
+def step_down(walk: Walk, node: Any, value: Real) -> Int:
+    """`node` is its four words, and `value` that of its feature, `node[2] >> 2`."""
+    left, right, feature, threshold = node
+    below = value < bits_float(threshold)
+    if feature & 2:  # as in XGBoost, a fraction is dropped and what is no category goes left
+        category = f32(i32(value)) if (value >= f32(0)) & (value < f32(MAX_CODE)) else f32(-1)
+        found = count_up_to(walk.sets, threshold + 1, i64(walk.sets[at(threshold)]), category)
+        below = (value == value) & ((found == 0) | (walk.sets[at(threshold + found)] != category))
+    goes_left = below | ((value != value) & ((feature & 1) == 1))
     return either(goes_left, left, right)
 
 
 @compiled
 def leaf_value(walk: Walk, node: Int) -> Real:
     return bits_float(walk.nodes[at(4 * node + 3)])
+
+
+def _walker(read: Callable[..., Real]) -> Callable[..., None]:
+    @compiled
+    def add_walks(
+        target: Int, row: Int, walk: Walk, source: Any, start: Int, margin: Array
+    ) -> None:
+        """Adds one target's trees to one row's margin."""
+        total = margin[target, start + row]
+        for tree in range(len(walk.roots)):
+            if walk.targets[at(tree)] == target:
+                node = i64(walk.roots[at(tree)])
+                for _ in range(walk.depths[at(tree)]):
+                    words = load_four(walk.nodes, node)
+                    node = step_down(walk, words, read(source, row, words[2] >> 2))
+                total += leaf_value(walk, node)
+        margin[target, start + row] = total
+
+    return add_walks
+
+
+walk_values, walk_codes = _walker(value_at), _walker(decoded_at)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.model.forest import EMPTY, Forest
+from tallyboost.model.schema import Schema
 
 
 @dataclasses.dataclass
@@ -13,10 +14,14 @@ class Ensemble:
     objective: str
     objective_options: dict[str, dict[str, str]]  # XGBoost's sections for the objective
     base_score: NDArray[np.float32]  # [target], before the objective turns it into a margin
-    n_features: int
+    schema: Schema
     n_classes: int  # zero unless the objective is multi-class
     forest: Forest = EMPTY
     n_parallel_trees: int = 1
     feature_names: list[str] | None = None
     feature_types: list[str] | None = None
     attributes: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def n_features(self) -> int:
+        return self.schema.n_features

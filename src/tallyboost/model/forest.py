@@ -20,8 +20,10 @@ NODE = np.dtype(
         ("weight", np.float32),
         ("gain", np.float32),
         ("cover", np.float32),
+        ("n_members", np.int32),  # categories that go right; zero unless the split is categorical
     ]
 )
+NO_THRESHOLD = np.float32(1e-45)  # the value that XGBoost gives a categorical split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Forest:
     """Never changed once made, so copies of a model share it."""
 
     nodes: NDArray[Any]  # NODE, one tree after another
+    members: NDArray[np.int32]  # of one split after another, ascending within each
     sizes: NDArray[np.int64]  # [tree]
     targets: NDArray[np.int32]  # [tree]: the margin it adds to
     rounds: NDArray[np.int64]  # [round]: its number of trees
@@ -49,8 +52,11 @@ class Forest:
         chosen = np.zeros(len(self.rounds), bool)
         chosen[rounds] = True
         trees = np.repeat(chosen, self.rounds)
-        nodes = self.nodes[np.repeat(trees, self.sizes)]
-        return Forest(nodes, self.sizes[trees], self.targets[trees], self.rounds[chosen])
+        kept = np.repeat(trees, self.sizes)
+        members = self.members[np.repeat(kept, self.nodes["n_members"])]
+        return Forest(
+            self.nodes[kept], members, self.sizes[trees], self.targets[trees], self.rounds[chosen]
+        )
 
     @functools.cached_property
     def walk(self) -> Walk:
@@ -59,16 +65,26 @@ class Forest:
         table = np.empty((len(nodes), 4), np.int32)
         table[:, 0] = np.where(is_leaf, own, root + nodes["left"])
         table[:, 1] = np.where(is_leaf, own, root + nodes["right"])
-        table[:, 2] = np.where(is_leaf, 0, 2 * nodes["feature"] + nodes["missing_left"])
+        table[:, 2] = np.where(is_leaf, 0, 4 * nodes["feature"] + nodes["missing_left"])
         table[:, 3] = nodes["value"].view(np.int32)
+        with_set = np.flatnonzero(nodes["n_members"])
+        counts = nodes["n_members"][with_set]
+        firsts = np.cumsum(counts) - counts
+        table[with_set, 2] += 2
+        table[with_set, 3] = firsts + np.arange(len(counts))
+        sets = np.insert(self.members, firsts, counts).astype(np.float32)
         depths = np.zeros(len(self.sizes), np.int32)
         front, trees = self.roots.astype(np.int32), np.arange(len(self.sizes))
         while (splits := ~is_leaf[front]).any():
             front, trees = table[front[splits], :2].ravel(), np.repeat(trees[splits], 2)
             depths[trees] += 1
-        return Walk(table.ravel(), self.roots.astype(np.int32), depths, self.targets)
+        return Walk(table.ravel(), sets, self.roots.astype(np.int32), depths, self.targets)
 
 
 EMPTY = Forest(
-    np.empty(0, NODE), np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.int64)
+    np.empty(0, NODE),
+    np.empty(0, np.int32),
+    np.empty(0, np.int64),
+    np.empty(0, np.int32),
+    np.empty(0, np.int64),
 )

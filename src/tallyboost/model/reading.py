@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
+from tallyboost.formulas.binning import MAX_CODE
 from tallyboost.model import ubjson
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.forest import EMPTY, NODE, Forest
+from tallyboost.model.schema_format import ATTRIBUTE, read_schema
 
-MAX_FEATURES, MAX_TARGETS = 2**30 - 1, 2**20
+MAX_FEATURES, MAX_TARGETS = 2**28, 2**20
 _COLUMNS = {
     "left": "left_children",
     "right": "right_children",
@@ -67,8 +69,7 @@ def _require(condition: Any, complaint: str) -> None:
 def _read_tree(index: int, tree: dict[str, Any], n_features: int) -> NDArray[Any]:
     leaf_size = int(tree["tree_param"].get("size_leaf_vector", 1))
     _require(leaf_size <= 1, "it has vector leaves, which are not supported yet")
-    _require(not np.any(tree.get("split_type")), "it has categorical splits, not supported yet")
-    nodes = np.empty(len(tree["left_children"]), NODE)
+    nodes = np.zeros(len(tree["left_children"]), NODE)
     _require(len(nodes) == int(tree["tree_param"]["num_nodes"]) > 0, f"tree {index} lacks nodes")
     for field, key in _COLUMNS.items():
         column = np.asarray(tree[key])
@@ -89,6 +90,31 @@ def _read_tree(index: int, tree: dict[str, Any], n_features: int) -> NDArray[Any
     return nodes
 
 
+def _read_members(tree: dict[str, Any], nodes: NDArray[Any]) -> NDArray[np.int32]:
+    """The tree's sets of categories in order of node; fills in the nodes' counts of them."""
+    keys = "categories_nodes", "categories_segments", "categories_sizes", "categories"
+    owners, starts, sizes, members = (
+        np.array(tree.get(key, ()), np.int64).reshape(-1) for key in keys
+    )
+    with_set = np.flatnonzero(tree.get("split_type", ()))
+    _require(
+        np.array_equal(np.sort(owners), with_set) and with_set.max(initial=0) < len(nodes),
+        "its categorical splits are mislisted",
+    )
+    _require(((members >= 0) & (members < MAX_CODE)).all(), "a split has a stray category")
+    in_turn = (sizes >= 0).all() and np.array_equal(starts, np.cumsum(sizes) - sizes)
+    _require(
+        in_turn and len(sizes) == len(owners) and sizes.sum() == len(members),
+        "its categories are miscounted",
+    )
+    keyed = np.unique((np.repeat(owners, sizes) << 32) + members)
+    keyed = keyed[nodes["left"][keyed >> 32] >= 0]
+    nodes["n_members"] = np.bincount(keyed >> 32, minlength=len(nodes))
+    is_empty = (nodes["n_members"][with_set] == 0) & (nodes["left"][with_set] >= 0)
+    nodes["value"][with_set[is_empty]] = np.inf  # every value goes left
+    return keyed.astype(np.int32)
+
+
 def _read_forest(stored: _Trees, n_features: int, n_targets: int) -> Forest:
     n_trees, counts = len(stored.trees), stored.gbtree_model_param
     _require(n_trees == counts.num_trees == len(stored.tree_info), "its counts of trees disagree")
@@ -99,7 +125,8 @@ def _read_forest(stored: _Trees, n_features: int, n_targets: int) -> Forest:
     trees = [_read_tree(index, tree, n_features) for index, tree in enumerate(stored.trees)]
     sizes = np.array([len(tree) for tree in trees], np.int64)
     targets = np.array(stored.tree_info, np.int32)
-    return Forest(np.concatenate([EMPTY.nodes, *trees]), sizes, targets, rounds)
+    members = np.concatenate([EMPTY.members, *map(_read_members, stored.trees, trees)])
+    return Forest(np.concatenate([EMPTY.nodes, *trees]), members, sizes, targets, rounds)
 
 
 def _read_document(document: Any) -> Ensemble:
@@ -108,19 +135,25 @@ def _read_document(document: Any) -> Ensemble:
     kind = "dart" if "weight_drop" in learner.gradient_booster.get("model", ()) else kind
     _require(kind == "gbtree", f"its booster is {kind!r}, and only 'gbtree' is supported yet")
     stored = msgspec.convert(learner.gradient_booster["model"], _Trees, strict=False)
-    _require(len(stored.cats.get("enc", ())) == 0, "it has categories, which are not supported yet")
     n_targets = max(shape.num_class, shape.num_target)
     base_score = np.array(shape.base_score.strip("[]").split(","), np.float32)
     _require(len(base_score) in (1, n_targets), "base_score does not match its targets")
     for names in (learner.feature_names, learner.feature_types):
         _require(len(names) in (0, shape.num_feature), "its feature names or types are miscounted")
+    schema, forest = read_schema(
+        shape.num_feature,
+        learner.feature_types,
+        stored.cats.get("enc", []),
+        learner.attributes.pop(ATTRIBUTE, None),
+        _read_forest(stored, shape.num_feature, n_targets),
+    )
     return Ensemble(
         objective=str(learner.objective["name"]),
         objective_options={k: v for k, v in learner.objective.items() if isinstance(v, dict)},
         base_score=np.resize(base_score, n_targets),
-        n_features=shape.num_feature,
+        schema=schema,
         n_classes=shape.num_class,
-        forest=_read_forest(stored, shape.num_feature, n_targets),
+        forest=forest,
         n_parallel_trees=stored.gbtree_model_param.num_parallel_tree,
         feature_names=learner.feature_names or None,
         feature_types=learner.feature_types or None,

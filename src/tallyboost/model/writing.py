@@ -9,24 +9,28 @@ from numpy.typing import NDArray
 from tallyboost.errors import XGBoostError
 from tallyboost.model import ubjson
 from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.schema_format import write_categories, write_schema
 
 XGBOOST_VERSION = [3, 5, 0]
 NO_PARENT = 2**31 - 1
 DELETED = 2**31 - 1  # the feature of a node that pruning has cut off
-_NO_INTS, _NO_LONGS = np.empty(0, np.int32), np.empty(0, np.int64)
 
 
-def _tree(index: int, nodes: NDArray[Any], n_features: int) -> dict[str, Any]:
+def _tree(
+    index: int, nodes: NDArray[Any], members: NDArray[np.int32], n_features: int
+) -> dict[str, Any]:
     splits = np.flatnonzero(nodes["left"] >= 0)
     parents = np.zeros(len(nodes), np.int32)
     parents[nodes["left"][splits]] = parents[nodes["right"][splits]] = splits
     parents[0] = NO_PARENT
+    with_set = np.flatnonzero(nodes["n_members"])
+    counts = nodes["n_members"][with_set].astype(np.int64)
     return {
         "base_weights": nodes["weight"],
-        "categories": _NO_INTS,
-        "categories_nodes": _NO_INTS,
-        "categories_segments": _NO_LONGS,
-        "categories_sizes": _NO_LONGS,
+        "categories": members,
+        "categories_nodes": with_set.astype(np.int32),
+        "categories_segments": np.cumsum(counts) - counts,
+        "categories_sizes": counts,
         "default_left": nodes["missing_left"].astype(np.uint8),
         "id": index,
         "left_children": nodes["left"],
@@ -35,7 +39,7 @@ def _tree(index: int, nodes: NDArray[Any], n_features: int) -> dict[str, Any]:
         "right_children": nodes["right"],
         "split_conditions": nodes["value"],
         "split_indices": nodes["feature"],
-        "split_type": np.zeros(len(nodes), np.uint8),
+        "split_type": (nodes["n_members"] > 0).astype(np.uint8),
         "sum_hessian": nodes["cover"],
         "tree_param": {
             "num_deleted": str(np.count_nonzero(nodes["feature"] == DELETED)),
@@ -48,18 +52,20 @@ def _tree(index: int, nodes: NDArray[Any], n_features: int) -> dict[str, Any]:
 
 def _numbers(array: NDArray[Any]) -> str:
     """A JSON array with each float32's shortest digits, and XGBoost's words for the others."""
-    text = ",".join(array.astype(str).tolist())
+    with np.printoptions(legacy=False):  # the old mode drops digits
+        text = ",".join(array.astype(str).tolist())
     return f"[{text.replace('inf', 'Infinity').replace('nan', 'NaN')}]"
 
 
 def _document(model: Ensemble) -> dict[str, Any]:
-    forest = model.forest
+    about_schema, forest = write_schema(model.schema, model.forest)
+    edges = np.cumsum(np.append(0, forest.nodes["n_members"]))
     trees = [
-        _tree(index, forest.nodes[root : root + size], model.n_features)
-        for index, (root, size) in enumerate(zip(forest.roots, forest.sizes, strict=True))
+        _tree(index, forest.nodes[a:b], forest.members[edges[a] : edges[b]], model.n_features)
+        for index, (a, b) in enumerate(zip(forest.roots, forest.roots + forest.sizes, strict=True))
     ]
     booster = {
-        "cats": {"enc": [], "feature_segments": _NO_INTS, "sorted_idx": _NO_INTS},
+        "cats": write_categories(model.schema),
         "gbtree_model_param": {
             "num_parallel_tree": str(model.n_parallel_trees),
             "num_trees": str(len(trees)),
@@ -69,7 +75,7 @@ def _document(model: Ensemble) -> dict[str, Any]:
         "trees": trees,
     }
     learner = {
-        "attributes": dict(sorted(model.attributes.items())),
+        "attributes": dict(sorted((model.attributes | about_schema).items())),
         "feature_names": model.feature_names or [],
         "feature_types": model.feature_types or [],
         "gradient_booster": {"model": booster, "name": "gbtree"},

@@ -1,19 +1,24 @@
 """A table binned into pages."""
 
 import dataclasses
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend, divide_up
-from tallyboost.formulas.binning import WORD, decode, encode
-from tallyboost.formulas.bundles import Batch, Bins, Page
+from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.formulas.binning import MISSING, TOO_WIDE, WORD, ZERO, encode
+from tallyboost.formulas.bundles import Bins, Page
+from tallyboost.formulas.sparse import count_sparse, encode_sparse
 from tallyboost.model.forest import Forest
-from tallyboost.tables.dense import HOST_BATCH_CELLS, DenseTable
+from tallyboost.model.schema import Blanks
+from tallyboost.tables.features import Features, SparseFeatures
+from tallyboost.tables.recoding import Plan
 
 PAGE_ROWS = 1 << 30  # row numbers within a page are int32
 PLANE = 32
+NARROW, WIDE, SPARSE = range(3)
+DENSE_ONE_IN = 6  # a column of a sparse table that stores more than this share is kept dense
 
 
 def page_ranges(n_rows: int) -> list[range]:
@@ -22,73 +27,98 @@ def page_ranges(n_rows: int) -> list[range]:
     return [range(start, min(start + PAGE_ROWS, n_rows)) for start in starts]
 
 
-def _empty_page(n_rows: int, is_wide: NDArray[np.bool_], backend: Backend) -> Page:
-    features = np.argsort(is_wide, kind="stable").astype(np.int32)
-    n_wide = int(is_wide.sum())
-    n_narrow, place = len(features) - n_wide, np.empty_like(features)
-    place[features] = np.concatenate([np.arange(n_narrow), ~np.arange(n_wide)])
+def _row_starts(table: Features, rows: range, is_sparse: NDArray[np.bool_]) -> NDArray[np.int64]:
+    starts, host = np.zeros(len(rows) + 1 if is_sparse.any() else 0, np.int64), CpuBackend(1)
+    for batch in table.batches(host, rows.start, rows.stop) if len(starts) else ():
+        host.each(count_sparse, 1, batch.n_rows, batch, is_sparse.view(np.uint8), starts[1:])
+    return np.cumsum(starts, out=starts)
+
+
+def _empty_page(
+    table: Features, rows: range, bins: Bins, kinds: NDArray[np.int64], backend: Backend
+) -> Page:
+    features, (n_narrow, n_wide, _) = (
+        np.argsort(kinds, kind="stable").astype(np.int32),
+        np.bincount(kinds, minlength=3).tolist(),
+    )
+    place, sparse = np.empty_like(features), features[n_narrow + n_wide :]
+    place[features] = np.concatenate([np.arange(n_narrow), ~np.arange(len(kinds) - n_narrow)])
     width = next((width for width in (WORD, 2 * WORD) if n_narrow <= width), PLANE)
+    starts = _row_starts(table, rows, kinds == SPARSE)
     return Page(
-        planes=backend.empty((divide_up(n_narrow, width), n_rows, width), np.uint8),
-        columns=backend.empty((n_narrow, n_rows), np.uint8),
-        wide=backend.empty((n_rows, n_wide), np.int32),
+        planes=backend.empty((divide_up(n_narrow, width), len(rows), width), np.uint8),
+        columns=backend.empty((n_narrow, len(rows)), np.uint8),
+        wide=backend.empty((len(rows), n_wide), np.int32),
         place=backend.adopt(place),
         features=backend.adopt(features),
+        starts=backend.adopt(starts),
+        cells=backend.empty(int(starts[-1:].sum()), np.int32),
+        spans=backend.adopt(
+            np.stack([bins.offsets[sparse], np.diff(bins.offsets)[sparse] - 1], axis=1)
+        ),
     )
 
 
-def _bin_page(table: DenseTable, rows: range, host_bins: Bins, backend: Backend) -> Page:
-    """A feature with exactly 256 bins is narrow unless it turns out to have missing values."""
-    is_wide, bins = np.diff(host_bins.offsets) - 1 > 256, Bins(*map(backend.adopt, host_bins))
+def _bin_page(
+    table: Features, rows: range, host_bins: Bins, backend: Backend
+) -> tuple[Page, NDArray[np.bool_]]:
+    """Also the marks of `encode`. A feature of 256 bins is narrow unless some value is missing."""
+    kinds, bins = (
+        np.where(np.diff(host_bins.offsets) - 1 > 256, WIDE, NARROW),
+        Bins(*map(backend.adopt, host_bins)),
+    )
+    if isinstance(table, SparseFeatures):
+        kinds[(table.counts * DENSE_ONE_IN < table.n_rows) & np.isnan(table.absent)] = SPARSE
     while True:
-        page, too_wide = _empty_page(len(rows), is_wide, backend), backend.zeros(len(is_wide), "u1")
+        page, marks = (
+            _empty_page(table, rows, host_bins, kinds, backend),
+            backend.zeros((len(kinds), 4), np.uint8),
+        )
         words = page.planes.view(np.uint64)
         n_groups = len(words) * words.shape[2] + page.wide.shape[1]
         for batch in table.batches(backend, rows.start, rows.stop):
-            backend.each(encode, n_groups, batch.n_rows, batch, bins, page, words, too_wide)
-        outgrown = backend.to_host(too_wide) > 0
-        if not outgrown.any():
-            return page
-        is_wide |= outgrown
+            backend.each(encode, n_groups, batch.n_rows, batch, bins, page, words, marks)
+            if len(page.spans):
+                backend.each(encode_sparse, 1, batch.n_rows, batch, bins, page, marks)
+        marks = backend.to_host(marks) > 0
+        if not marks[:, TOO_WIDE].any():
+            marks[kinds == SPARSE, MISSING] = True
+            return page, marks
+        kinds[marks[:, TOO_WIDE]] = WIDE
         del page, words
 
 
 @dataclasses.dataclass(frozen=True)
 class BinnedTable:
     bins: Bins  # on the host
+    plan: Plan
+    blanks: Blanks  # of this rank's rows
     pages: list[Page]
 
     @staticmethod
-    def build(table: DenseTable, bins: Bins, backend: Backend) -> "BinnedTable":
-        pages = [_bin_page(table, rows, bins, backend) for rows in page_ranges(table.n_rows)]
-        return BinnedTable(bins, pages)
+    def build(table: Features, bins: Bins, backend: Backend) -> "BinnedTable":
+        built = [_bin_page(table, rows, bins, backend) for rows in page_ranges(table.n_rows)]
+        marks = np.any([marks for _, marks in built], axis=0)
+        marks[list(table.schema.origins), ZERO] = False  # that zero was the origin
+        blanks = Blanks(isinstance(table, SparseFeatures), marks[:, ZERO], marks[:, MISSING])
+        return BinnedTable(bins, table.plan, blanks, [page for page, _ in built])
 
     def pages_on(self, backend: Backend) -> list[Page]:
         """Copies last only as long as the caller keeps them."""
         return [Page(*map(backend.adopt, page)) for page in self.pages]
 
-    def has_bins(self, bins: Bins) -> bool:
-        return bins is self.bins or all(map(np.array_equal, bins, self.bins))
+    def fits(self, plan: Plan, bins: Bins) -> bool:
+        return plan == self.plan and (
+            bins is self.bins or all(map(np.array_equal, bins, self.bins))
+        )
 
     def can_answer(self, forest: Forest) -> bool:
         """Whether every threshold is one of these cuts, so that codes decide every split."""
-        splits = forest.nodes[(forest.nodes["left"] >= 0) & (forest.nodes["value"] > -np.inf)]
-        owners = np.repeat(np.arange(len(self.bins.offsets) - 1), np.diff(self.bins.offsets))
-        cuts = (owners << 32) + self.bins.cuts.view(np.uint32)
-        wanted = (splits["feature"].astype(np.int64) << 32) + splits["value"].view(np.uint32)
-        return bool(np.isin(wanted, cuts).all())
-
-    def batches(self, backend: Backend, index: int) -> Iterator[Batch]:
-        """One page as raw values, each the lowest of its bin."""
-        page = Page(*map(backend.adopt, self.pages[index]))
-        bins, n_features, n_rows = (
-            Bins(*map(backend.adopt, self.bins)),
-            len(page.place),
-            len(page.wide),
+        splits = forest.nodes[(forest.nodes["left"] >= 0) & (forest.nodes["n_members"] == 0)]
+        offsets, cuts = self.bins.offsets, self.bins.cuts
+        return all(
+            np.isin(
+                splits["value"][splits["feature"] == f], cuts[offsets[f] : offsets[f + 1]]
+            ).all()
+            for f in np.unique(splits["feature"]).tolist()
         )
-        step = max(HOST_BATCH_CELLS // n_features, 1)
-        for start in range(0, n_rows, step):
-            count = min(step, n_rows - start)
-            values = backend.scratch("decoded", (n_features, count), np.float32)
-            backend.each(decode, n_features, count, page, bins, start, values)
-            yield Batch(values.reshape(-1), count, 1, count, np.nan, start)

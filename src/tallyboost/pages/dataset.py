@@ -2,149 +2,200 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
-
-import numpy as np
 
 from tallyboost import collective
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.backends.devices import open_backend
 from tallyboost.errors import XGBoostError
-from tallyboost.formulas.bundles import Batch, Bins
+from tallyboost.formulas.bundles import Batch, Bins, Coded
 from tallyboost.model.forest import Forest
+from tallyboost.model.schema import Schema
 from tallyboost.pages.binned import BinnedTable, page_ranges
+from tallyboost.pages.fingerprint import fingerprint
+from tallyboost.pages.quantiles import sample_rows, stride_for
 from tallyboost.pages.sketch import Share, find_bins
-from tallyboost.tables.arrays import to_numpy
-from tallyboost.tables.dense import DenseTable
-from tallyboost.tables.info import Floats, Info
+from tallyboost.tables.base import Table
+from tallyboost.tables.features import Features, features_of, outline_of
+from tallyboost.tables.info import Info
+from tallyboost.tables.recoding import Plan, Reading, make_plan, match_names
+from tallyboost.tables.survey import survey
+
+SURVEY_ROWS = 4096
+Pages = Iterable[Iterable[Batch | Coded]]
 
 
 class Dataset:
-    """Raw values, which can be binned any number of ways. The last way is kept."""
+    """Raw values, which can be read by any model and binned any number of ways.
 
-    def __init__(self, table: DenseTable, n_threads: int) -> None:
+    The last result of each step is kept, but pages only weakly if they are on another device.
+    """
+
+    max_bin = 256  # as last asked for
+
+    def __init__(self, table: Table, n_threads: int) -> None:
         self.n_rows, self.n_columns, self.device = table.n_rows, table.n_columns, table.device
-        self.info, self.n_threads = Info(), n_threads
+        self.info, self.n_threads = (
+            Info(feature_names=table.names, feature_types=table.types),
+            n_threads,
+        )
         self.communicator = collective.current()
-        self._table: DenseTable | None = table
-        self._binned: BinnedTable | None = None
-        self._sketched: tuple[int, Floats | None, Bins] | None = None
-        self._lock = threading.RLock()
+        self.is_wanted: Callable[[], Any] = lambda: True  # false once its matrix is dropped
+        self.table: Table | None = table
+        self._outline, self._lock = outline_of(table), threading.RLock()
+        self._last: dict[str, tuple[Any, Any]] = {}
+        self._binned: Callable[[], BinnedTable | None] = lambda: None
+
+    def _remember(self, step: str, key: Any, make: Callable[[], Any]) -> Any:
+        with self._lock:
+            if step not in self._last or self._last[step][0] != key:
+                self._last[step] = key, make()
+            return self._last[step][1]
 
     def locate(self) -> tuple[int, int]:
         """The global index of this rank's first row, and the rows of all ranks."""
-        shapes = self.communicator.allgather((self.n_rows, self.n_columns))
-        rows, columns = zip(*shapes, strict=True)
-        if len(set(columns)) > 1:
-            raise XGBoostError(f"The ranks' tables differ in their numbers of columns: {columns}.")
+        shape = self.n_columns, self._outline.has_absent is None, self.info.feature_names
+        rows, shapes = zip(*self.communicator.allgather((self.n_rows, shape)), strict=True)
+        if any(other != shape for other in shapes):
+            raise XGBoostError("The ranks' tables differ in their columns, or in being sparse.")
         return sum(rows[: self.communicator.rank]), sum(rows)
 
-    def bins(self, max_bin: int) -> Bins:
+    def reading(self) -> Reading:
+        """How a new model trained on this dataset reads tables."""
+
+        def infer() -> Schema:
+            assert self.table is not None
+            first_row, total_rows = self.locate()
+            stride = stride_for(total_rows, SURVEY_ROWS)
+            sample = sample_rows(first_row, self.n_rows, stride, CpuBackend(1))
+            return survey(self.table, self.info.feature_types, sample, self.communicator.allgather)
+
+        return Reading(
+            self._remember("schema", self.info.feature_types, infer), self.info.feature_names
+        )
+
+    def plan(self, reading: Reading) -> Plan:
+        order = match_names(self.info.feature_names, reading.names)
+        return make_plan(self._outline, order, reading.schema)
+
+    def _features(self, reading: Reading) -> Features:
+        plan = self.plan(reading)
+        return self._remember("features", plan, lambda: features_of(self.table, plan, reading))
+
+    def bins(self, reading: Reading, max_bin: int) -> Bins:
         """The cuts that training on this dataset uses."""
-        assert self._table is not None
-        with self._lock:
-            weight, known = self.info.weight, self._sketched
-            if known is None or known[0] != max_bin or known[1] is not weight:
-                share = Share(self._table, weight, *self.locate(), self.communicator)
-                known = self._sketched = max_bin, weight, find_bins(share, max_bin, self.n_threads)
-            return known[2]
+        weight, self.max_bin = self.info.weight, max_bin
 
-    def binned(self, bins: Bins, backend: Backend) -> BinnedTable | None:
+        def sketch() -> tuple[Bins, Any]:  # keeps the weights, so that their id stays theirs
+            share = Share(self._features(reading), weight, *self.locate(), self.communicator)
+            return find_bins(share, max_bin, self.n_threads), weight
+
+        return self._remember("bins", (self.plan(reading), max_bin, id(weight)), sketch)[0]
+
+    def binned(self, reading: Reading, bins: Bins, backend: Backend) -> BinnedTable | None:
         """Pages for these cuts, if the values to make them from are still to be had."""
-        assert self._table is not None
         with self._lock:
-            if self._binned is None or not self._binned.has_bins(bins):
-                self._binned = None  # frees the old pages first
-                self._binned = BinnedTable.build(self._table, bins, backend)
-            return self._binned
+            binned = self._binned()
+            if binned is None or not binned.fits(self.plan(reading), bins):
+                binned, self._binned = None, lambda: None  # frees the old pages first
+                new = binned = BinnedTable.build(self._features(reading), bins, backend)
+                self._binned = (lambda: new) if backend.device == self.device else weakref.ref(new)
+            return binned
 
-    def batches(self, backend: Backend, forest: Forest) -> Iterator[Iterator[Batch]]:
+    def pages(self, reading: Reading, forest: Forest, backend: Backend) -> Pages:
         """For each page, values that `forest` routes as it would the original ones."""
-        assert self._table is not None
-        return table_batches(self._table, backend)
+        return batches_by_page(self._features(reading), backend)
 
 
-def table_batches(table: DenseTable, backend: Backend) -> Iterator[Iterator[Batch]]:
+def batches_by_page(table: Features, backend: Backend) -> Pages:
     return (table.batches(backend, rows.start, rows.stop) for rows in page_ranges(table.n_rows))
 
 
 class QuantileDataset(Dataset):
     """Binned once, after which it lets go of the raw values.
 
-    Binning may wait for the first use, which says on which device to do it. The caller's array is
-    not copied meanwhile, so a fingerprint makes sure that it has not changed.
+    Binning may wait for the first use, which says on which device to do it, and a model with other
+    cuts needs the raw values again. Both read the user's own table, which `reopen` returns while it
+    lives; a fingerprint makes sure that it has not changed.
     """
 
-    def __init__(self, table: DenseTable, n_threads: int, max_bin: int, data: Any) -> None:
+    def __init__(
+        self, table: Table, n_threads: int, max_bin: int, reopen: Callable[[], Table | None]
+    ) -> None:
         super().__init__(table, n_threads)
-        self.max_bin, self._missing = max_bin, table.missing
-        self._fingerprint: bytes | None = None
-        try:
-            self._source: Any = weakref.ref(data)
-        except TypeError:
-            self._source = lambda: None
+        self.max_bin, self._reopen = max_bin, reopen
 
     def quantize(self, ref: Dataset | None, backend: Backend | None) -> None:
         """Fixes the cuts, and bins now if there is a backend."""
-        assert self._table is not None
-        self._bins = super().bins(self.max_bin) if ref is None else ref.bins(self.max_bin)
-        if backend is None:
-            self._fingerprint = self._table.fingerprint(CpuBackend(self.n_threads))
-        else:
-            self._own_pages(backend)
+        self._reading = super().reading() if ref is None else ref.reading()
+        sketch = super().bins if ref is None else ref.bins
+        self._bins, self._plan = sketch(self._reading, self.max_bin), self.plan(self._reading)
+        self._fingerprint = self._print(self._features(self._reading))
+        if backend is not None:
+            self._bin(backend)
 
-    def bins(self, max_bin: int) -> Bins:
+    def _print(self, table: Features) -> list[int]:
+        return fingerprint(table, open_backend(table.device, self.n_threads))
+
+    def _bin(self, backend: Backend) -> None:
+        self._pages = BinnedTable.build(self._last["features"][1], self._bins, backend)
+        self.table, self.device, self._last = None, backend.device, {}
+
+    def own_pages(self, backend: Backend) -> BinnedTable:
+        with self._lock:
+            if self.table is not None:
+                if self._print(self._last["features"][1]) != self._fingerprint:
+                    raise XGBoostError(
+                        "The table given to QuantileDMatrix changed before its first use. "
+                        "Give QuantileDMatrix a `device`, and it bins the table at once."
+                    )
+                self._bin(backend)
+        return self._pages
+
+    def reading(self) -> Reading:
+        return Reading(self._reading.schema, self._reading.names or self.info.feature_names)
+
+    def _recover(self, reading: Reading) -> Features:
+        table = self._reopen()
+        is_there = table is not None and (table.n_rows, table.n_columns) == (
+            self.n_rows,
+            self.n_columns,
+        )
+        if (
+            is_there
+            and self._print(features_of(table, self._plan, self._reading)) == self._fingerprint
+        ):
+            return features_of(table, self.plan(reading), reading)
+        raise XGBoostError(
+            "This QuantileDMatrix has other cuts or categories than the model, and its table is gone "
+            "or changed, so results would be inexact. Build it with ref=<the training matrix>, "
+            "once that has its weights and with the same max_bin, or use a DMatrix."
+        )
+
+    def bins(self, reading: Reading, max_bin: int) -> Bins:
         if max_bin != self.max_bin:
             raise XGBoostError(
                 f"max_bin is {max_bin}, but the QuantileDMatrix was built with {self.max_bin}."
             )
-        return self._bins
+        if self.plan(reading) == self._plan:
+            return self._bins
+        share = Share(self._recover(reading), self.info.weight, *self.locate(), self.communicator)
+        return find_bins(share, max_bin, self.n_threads)
 
-    def _own_pages(self, backend: Backend) -> BinnedTable:
-        with self._lock:
-            if self._table is not None:
-                before = self._fingerprint
-                if before and before != self._table.fingerprint(CpuBackend(self.n_threads)):
-                    raise XGBoostError(
-                        "The array given to QuantileDMatrix changed before its first use. "
-                        "Give QuantileDMatrix a `device`, and it bins the array at once."
-                    )
-                self._binned = BinnedTable.build(self._table, self._bins, backend)
-                self._table, self.device = None, backend.device
-        assert self._binned is not None
-        return self._binned
-
-    def _recover_table(self, binned: BinnedTable) -> DenseTable | None:
-        """The caller's array, if it is still alive and still bins to these pages."""
-        data = self._source()
-        table = None if data is None else DenseTable(data, self._missing)
-        if table is None or table.array.shape != (self.n_rows, self.n_columns):
-            return None
-        again = BinnedTable.build(table, binned.bins, open_backend(self.device))
-        for old, new in zip(binned.pages, again.pages, strict=True):
-            for before, after in ((old.columns, new.columns), (old.wide, new.wide)):
-                if not np.array_equal(to_numpy(before), to_numpy(after)):
-                    return None
-        return table
-
-    def binned(self, bins: Bins, backend: Backend) -> BinnedTable | None:
-        own = self._own_pages(backend)
-        if own.has_bins(bins):
+    def binned(self, reading: Reading, bins: Bins, backend: Backend) -> BinnedTable | None:
+        own = self.own_pages(backend)
+        if own.fits(self.plan(reading), bins):
             return own
-        table = self._recover_table(own)
-        return None if table is None else BinnedTable.build(table, bins, backend)
+        try:
+            return BinnedTable.build(self._recover(reading), bins, backend)
+        except XGBoostError:
+            return None  # its own cuts may yet answer for the trees
 
-    def batches(self, backend: Backend, forest: Forest) -> Iterator[Iterator[Batch]]:
-        binned = self._own_pages(backend)
-        if binned.can_answer(forest):
-            return (binned.batches(backend, index) for index in range(len(binned.pages)))
-        table = self._recover_table(binned)
-        if table is None:
-            raise XGBoostError(
-                "This QuantileDMatrix has other cuts than the model was trained with, and its "
-                "array is gone or changed, so predictions would be inexact. Build it with "
-                "ref=<the training matrix>, or use a DMatrix."
-            )
-        return table_batches(table, backend)
+    def pages(self, reading: Reading, forest: Forest, backend: Backend) -> Pages:
+        own = self.own_pages(backend)
+        if own.plan != self.plan(reading) or not own.can_answer(forest):
+            return batches_by_page(self._recover(reading), backend)
+        bins = Bins(*map(backend.adopt, own.bins))
+        return ([Coded(page, bins)] for page in own.pages_on(backend))

@@ -4,11 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.backends.cpu.backend import CpuBackend
-from tallyboost.formulas.binning import NAN, value_at
+from tallyboost.formulas.binning import value_at
 from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.primitives import (
     Array,
     Int,
+    Real,
     at,
     bits_float,
     compiled,
@@ -33,6 +34,13 @@ def _pick_row(_: Int, index: Int, first_block: Int, stride: Int, rows: Array) ->
     rows[index] = row
 
 
+def stride_for(total_rows: int, most: int) -> int:
+    stride = 1
+    while total_rows > stride * most:
+        stride *= 2
+    return stride
+
+
 def sample_rows(first_row: int, n_rows: int, stride: int, host: CpuBackend) -> NDArray[np.int64]:
     """One row of every `stride` (a power of two) global rows, as indexes into this run of rows.
 
@@ -52,31 +60,50 @@ def _flip(bits: Int) -> Int:
 
 
 @compiled
-def make_key(column: Int, row: Int, batch: Batch, weight: Array, keys: Array) -> None:
+def key_of(value: Real, weight: Real) -> Int:
     """Value and weight in one integer, so that sorting leaves equal values in one order."""
-    value = value_at(batch, row, column) + f32(0)  # merges the two zeros
-    key = (_flip(i64(float_bits(value))) << 32) + float_bits(weight[at(row)])
-    keys[at(column), at(row)] = key if (value == value) & (weight[at(row)] > f32(0)) else ABSENT
+    key = (_flip(i64(float_bits(value + f32(0)))) << 32) + float_bits(weight)  # one zero, not two
+    return key if (value == value) & (weight > f32(0)) else ABSENT
 
 
-def merge_equal(
-    column: Int, _: Int, keys: Array, values: Array, weights: Array, counts: Array
-) -> None:
-    """From a column's sorted keys to its distinct values and their total weights."""
+@compiled
+def make_key(column: Int, row: Int, batch: Batch, weight: Array, keys: Array) -> None:
+    keys[at(column), at(row)] = key_of(value_at(batch, row, column), weight[at(row)])
+
+
+@compiled
+def merge_equal(keys: Array, values: Array, weights: Array) -> Int:
+    """From sorted keys to the distinct values and their total weights. Returns how many."""
     count, last = 0, ABSENT
-    for index in range(keys.shape[1]):
-        key = keys[column, index]
+    for index in range(len(keys)):
+        key = keys[at(index)]
         if key == ABSENT:
             break
         if key >> 32 != last:
             count, last = count + 1, key >> 32
-            values[column, count - 1], weights[column, count - 1] = bits_float(_flip(last)), 0.0
-        weights[column, count - 1] += f64(bits_float(i32(key)))
-    counts[column] = count
+            values[at(count - 1)], weights[at(count - 1)] = bits_float(_flip(last)), 0.0
+        weights[at(count - 1)] += f64(bits_float(i32(key)))
+    return count
 
 
-def choose_cuts(_: Int, __: Int, values: Array, weights: Array, cuts: Array) -> None:
-    """Fills `cuts` with weighted quantiles of the values, and with NaN if some coincide.
+def merge_column(
+    column: Int, _: Int, keys: Array, values: Array, weights: Array, counts: Array
+) -> None:
+    counts[column] = merge_equal(keys[column], values[column], weights[column])
+
+
+def cut_column(_: Int, __: Int, values: Array, weights: Array, cuts: Array, count: Array) -> None:
+    count[0] = choose_cuts(values, weights, cuts)
+
+
+def bins_within(max_bin: int) -> int:
+    """For a column with more values than that. One bin fewer than 256 leaves room for missing."""
+    return 255 if max_bin == 256 else max_bin
+
+
+@compiled
+def choose_cuts(values: Array, weights: Array, cuts: Array) -> Int:
+    """Writes weighted quantiles of the values, and returns how many differ.
 
     A value counts for one bin's worth at most, so a column that is mostly one value still spreads
     the rest over all the other bins.
@@ -96,5 +123,4 @@ def choose_cuts(_: Int, __: Int, values: Array, weights: Array, cuts: Array) -> 
         if index > 0 and n_cuts < len(cuts) and passed + size / 2 >= n_cuts + 1:
             cuts[n_cuts], n_cuts = values[index], n_cuts + 1
         passed += size
-    for unused in range(n_cuts, len(cuts)):
-        cuts[unused] = NAN
+    return n_cuts

@@ -23,7 +23,8 @@ from tallyboost.formulas.binning import note_stray
 from tallyboost.formulas.bundles import Bins
 from tallyboost.formulas.primitives import FLOAT_MAX
 from tallyboost.pages import quantiles
-from tallyboost.tables.dense import DenseTable, as_batch
+from tallyboost.pages.sparse_sketch import sparse_cuts
+from tallyboost.tables.features import DenseFeatures, Features, SparseFeatures, dense_batch
 from tallyboost.tables.info import Floats
 
 MIN_SAMPLE, SAMPLE_PER_BIN = 1 << 16, 256
@@ -33,7 +34,7 @@ BLOCK_CELLS = 1 << 21
 class Share(NamedTuple):
     """One rank's part of the whole table."""
 
-    table: DenseTable
+    table: Features
     weight: Floats | None
     first_row: int
     total_rows: int
@@ -49,31 +50,33 @@ def _summarize(
     block: Floats, missing: float, weight: Floats, host: CpuBackend, pool: ThreadPoolExecutor
 ) -> list[Summary]:
     keys = np.empty(block.shape[::-1], np.int64)
-    host.each(quantiles.make_key, *keys.shape, as_batch(block, missing, 0, host), weight, keys)
+    host.each(quantiles.make_key, *keys.shape, dense_batch(block, missing, 0, host), weight, keys)
     values, weights = np.empty(keys.shape, np.float32), np.empty(keys.shape)
     counts = np.empty(len(keys), np.int64)
     parts = np.array_split(keys, min(host.n_threads, 1 + keys.size // 65536))
     list((pool.map if len(parts) > 1 else map)(lambda part: part.sort(), parts))
-    host.launch(quantiles.merge_equal, len(keys), keys, values, weights, counts)
+    host.launch(quantiles.merge_column, len(keys), keys, values, weights, counts)
     return [Summary(values[c, :n], weights[c, :n]) for c, n in enumerate(counts.tolist())]
 
 
 def _cuts_of(summary: Summary, max_bin: int) -> Floats:
-    """With the two entries that end every feature: its last bin's cut, and its missing cell."""
-    cuts = summary.values[1:]
-    if len(summary.values) > max_bin:
-        # Giving up one bin of 256 leaves a byte room for the missing code.
-        cuts = np.empty((255 if max_bin == 256 else max_bin) - 1, np.float32)
-        bind(quantiles.choose_cuts, summary.values, summary.weights, cuts)()
-        cuts = cuts[~np.isnan(cuts)]
-    return np.concatenate([cuts, [FLOAT_MAX, FLOAT_MAX]])
+    if len(summary.values) <= max_bin:
+        return summary.values[1:].copy()
+    cuts, count = np.empty(quantiles.bins_within(max_bin) - 1, np.float32), np.empty(1, np.int64)
+    bind(quantiles.cut_column, summary.values, summary.weights, cuts, count)()
+    return cuts[: count[0]]
 
 
-def _join(columns: list[Floats]) -> Bins:
-    offsets = np.cumsum([0, *map(len, columns)])
+def _join(columns: list[Floats], *endings: Floats) -> Bins:
+    """Each column, followed by its own entry of each ending."""
+    offsets = np.cumsum([0, *(len(column) + len(endings) for column in columns)])
     if offsets[-1] >= 2**30:
         raise XGBoostError(f"The columns have {offsets[-1]} bins in all; lower max_bin.")
-    return Bins(offsets.astype(np.int32), np.concatenate(columns))
+    cuts, is_own = np.empty(offsets[-1], np.float32), np.ones(offsets[-1], bool)
+    for from_end, ending in enumerate(reversed(endings), 1):
+        cuts[offsets[1:] - from_end], is_own[offsets[1:] - from_end] = ending, False
+    cuts[is_own] = np.concatenate(columns)
+    return Bins(offsets.astype(np.int32), cuts, np.zeros(len(columns), np.uint8))
 
 
 def _find_strays(
@@ -81,13 +84,16 @@ def _find_strays(
 ) -> tuple[NDArray[np.int64], Floats, Floats]:
     """Each stray's position in `thin`, value and weight."""
     columns = backend.adopt(np.array(list(thin), np.int32))
-    known = _join([np.append(summary.values, np.float32("nan")) for summary in thin.values()])
+    known = _join([summary.values for summary in thin.values()], np.full(len(thin), np.nan, "f4"))
+    weights = backend.adopt(np.empty(0, np.float32) if share.weight is None else share.weight)
     known = Bins(*map(backend.adopt, known))
     room = 1 << 16
     while True:
         strays, count = backend.empty((room, 3), np.int64), backend.zeros(1, np.int64)
         for batch in share.table.batches(backend, 0, share.table.n_rows):
-            backend.each(note_stray, len(thin), batch.n_rows, batch, columns, known, strays, count)
+            backend.each(
+                note_stray, len(thin), batch.n_rows, batch, columns, known, weights, strays, count
+            )
         found = int(backend.to_host(count)[0])
         if found <= room:
             break
@@ -97,11 +103,9 @@ def _find_strays(
     return indexes, bits.astype(np.int32).view(np.float32), weight
 
 
-def find_bins(share: Share, max_bin: int, n_threads: int) -> Bins:
-    table, gather, host = share.table, share.communicator.allgather, CpuBackend(n_threads)
-    stride = 1
-    while share.total_rows > stride * max(MIN_SAMPLE, SAMPLE_PER_BIN * max_bin):
-        stride *= 2
+def _dense_cuts(share: Share, table: DenseFeatures, max_bin: int, host: CpuBackend) -> list[Floats]:
+    gather = share.communicator.allgather
+    stride = quantiles.stride_for(share.total_rows, max(MIN_SAMPLE, SAMPLE_PER_BIN * max_bin))
     rows = quantiles.sample_rows(share.first_row, table.n_rows, stride, host)
     weight = np.ones(len(rows), np.float32) if share.weight is None else share.weight[rows]
     weight = np.concatenate(gather(weight))
@@ -116,12 +120,13 @@ def find_bins(share: Share, max_bin: int, n_threads: int) -> Bins:
             for column, summary in enumerate(
                 _summarize(block, table.missing, weight, host, pool), start
             ):
-                if stride > 1 and len(summary.values) <= max_bin:
+                is_thin = stride > 1 and len(summary.values) <= max_bin
+                if is_thin and column not in table.schema.categories:
                     thin[column] = Summary(summary.values.copy(), summary.weights * stride)
                 cuts[column] = _cuts_of(summary, max_bin)
 
         if thin:
-            found = gather(_find_strays(share, thin, open_backend(table.device, n_threads)))
+            found = gather(_find_strays(share, thin, open_backend(table.device, host.n_threads)))
             indexes, values, weights = (np.concatenate(parts) for parts in zip(*found, strict=True))
             order, columns = np.argsort(indexes), list(thin)
             owners, starts = np.unique(indexes[order], return_index=True)
@@ -131,4 +136,20 @@ def find_bins(share: Share, max_bin: int, n_threads: int) -> Bins:
                 weight = np.concatenate([sampled.weights.clip(max=FLOAT_MAX), weights[own]])
                 (summary,) = _summarize(block, np.nan, weight.astype(np.float32), host, pool)
                 cuts[columns[owner]] = _cuts_of(summary, max_bin)
-    return _join(list(cuts.values()))
+    return list(cuts.values())
+
+
+def find_bins(share: Share, max_bin: int, n_threads: int) -> Bins:
+    table, host = share.table, CpuBackend(n_threads)
+    if isinstance(table, DenseFeatures):
+        cuts = _dense_cuts(share, table, max_bin, host)
+    else:
+        assert isinstance(table, SparseFeatures)
+        cuts = sparse_cuts(table, share.weight, max_bin, share.communicator, host)
+    lowest = np.full(len(cuts), -np.inf, np.float32)
+    for feature, (_, seen) in table.schema.categories.items():
+        assert seen is not None
+        cuts[feature], lowest[feature] = seen[1:].astype(np.float32), seen[:1].sum()
+    bins = _join(cuts, np.full_like(lowest, FLOAT_MAX), lowest)
+    bins.is_categorical[list(table.schema.categories)] = 1
+    return bins

@@ -1,5 +1,6 @@
 """Recognises host and GPU arrays, whichever library made them."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
+from tallyboost.tables.base import COARSE, is_finer_than_float32
 
 DLPACK_GPUS = (2, 13)  # device and managed memory
 
 
-def _on_gpu(value: Any) -> bool:
+def is_on_gpu(value: Any) -> bool:
     if hasattr(value, "__cuda_array_interface__"):
         return True
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in DLPACK_GPUS
@@ -32,20 +34,22 @@ def _as_cupy(value: Any, name: str) -> Array:
 
 def as_numbers(value: Any, name: str) -> Array:
     """A NumPy or CuPy array of real numbers, sharing memory with `value` where it can."""
-    if _on_gpu(value):
+    if is_on_gpu(value):
         array = _as_cupy(value, name)
     elif isinstance(value, np.ma.MaskedArray):
-        array = as_numbers(value.data, name).astype(np.float32)
+        array = as_numbers(value.data, name).astype(np.result_type(value.dtype, np.float32))
         array[np.ma.getmaskarray(value)] = np.nan
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         array = np.from_dlpack(value)
     else:
         try:
             array = np.asarray(value)
-            array = array.astype(np.float32) if array.dtype == object else array
+            array = array.astype(np.float64) if array.dtype == object else array
         except (TypeError, ValueError) as error:
             kind = type(value).__name__
             raise XGBoostError(f"{name} ({kind}) is not an array of numbers: {error}") from None
+    if array.dtype.kind in "mM":
+        array = (array - np.zeros((), array.dtype)) / np.timedelta64(1, "s")
     if array.dtype.kind not in "biuf":
         raise XGBoostError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
     return array
@@ -53,6 +57,15 @@ def as_numbers(value: Any, name: str) -> Array:
 
 def device_of(array: Array) -> str:
     return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
+
+
+def library_of(array: Array) -> Any:
+    return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+
+
+def on_device(array: Array) -> contextlib.AbstractContextManager[Any]:
+    """Makes a GPU array's device the current one, as CuPy's own operations need."""
+    return contextlib.nullcontext() if isinstance(array, np.ndarray) else array.device
 
 
 def finish_work_on(array: Array) -> None:
@@ -72,6 +85,18 @@ def as_float32(array: Array, *, copy: bool = False) -> Array:
         array = array.astype(np.float32, order=order, copy=copy)
     finish_work_on(array)
     return array
+
+
+def compact(array: Array) -> Array:
+    """A copy in float32, unless that would merge neighbouring whole numbers."""
+    copy = as_float32(array, copy=True)
+    with on_device(array):
+        if is_finer_than_float32(array.dtype) and (
+            (copy >= COARSE).any() or (copy <= -COARSE).any()
+        ):
+            copy = array.copy(order="K")
+    finish_work_on(copy)
+    return copy
 
 
 def to_numpy(array: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from tallyboost.errors import XGBoostError
 from tallyboost.tables.arrays import as_float32, as_numbers, to_numpy
 
 Floats = NDArray[np.float32]
-NUMERIC_TYPES = ("q", "float", "int", "i")
+TYPES = ("q", "float", "int", "i", "c")
 
 
 class Checked(NamedTuple):
@@ -30,9 +30,23 @@ class Info:
     label: Checked | None = None
     weight: Floats | None = None  # [row]
     base_margin: Floats | None = None  # [target, row]
+    qid: NDArray[Any] | None = None  # [row]
+    label_lower_bound: Floats | None = None  # [row]
+    label_upper_bound: Floats | None = None
     feature_weights: Floats | None = None
     feature_names: list[str] | None = None
     feature_types: list[str] | None = None
+
+
+FLOAT_FIELDS = (
+    "label",
+    "weight",
+    "base_margin",
+    "label_lower_bound",
+    "label_upper_bound",
+    "feature_weights",
+)
+ARGUMENTS = (*FLOAT_FIELDS, "group", "qid", "feature_names", "feature_types")
 
 
 def refuse_where(bad: NDArray[np.bool_], values: Floats, name: str, rule: str) -> None:
@@ -43,8 +57,10 @@ def refuse_where(bad: NDArray[np.bool_], values: Floats, name: str, rule: str) -
         raise XGBoostError(f"{name} must {rule}, but row {row} has {found}.")
 
 
-def per_row(value: Any, name: str, n_rows: int, *, width: int | None = None) -> Checked:
-    """A finite copy of one value or several for each row."""
+def per_row(
+    value: Any, name: str, n_rows: int, *, width: int | None = None, finite: bool = True
+) -> Checked:
+    """A copy of one value or several for each row."""
     array = to_numpy(as_numbers(value, name))
     if array.ndim == 1 and width is not None and len(array) == n_rows * width:
         array = array.reshape(n_rows, width)
@@ -56,7 +72,12 @@ def per_row(value: Any, name: str, n_rows: int, *, width: int | None = None) -> 
     values = np.ascontiguousarray(as_float32(np.atleast_2d(array.T), copy=True))
     checked = Checked(values, float(values.min(initial=0)), float(values.max(initial=0)))
     if not math.isfinite(checked.highest - checked.lowest):
-        refuse_where(~np.isfinite(values), values, name, "be finite in float32")
+        bad, rule = (
+            (~np.isfinite(values), "be finite in float32")
+            if finite
+            else (np.isnan(values), "not be NaN")
+        )
+        refuse_where(bad, values, name, rule)
     return checked
 
 
@@ -96,8 +117,76 @@ def check_types(kinds: Sequence[str] | str | None, n_columns: int | None) -> lis
     if n_columns is not None and len(kinds) != n_columns:
         raise XGBoostError(f"There are {len(kinds)} feature_types for {n_columns} columns.")
     for kind in kinds:
-        if kind not in NUMERIC_TYPES:
-            raise XGBoostError(
-                f"feature_types has {kind!r}; only {NUMERIC_TYPES} are supported yet."
-            )
+        if kind not in TYPES:
+            raise XGBoostError(f"feature_types has {kind!r}, which is not one of {TYPES}.")
     return [str(kind) for kind in kinds]
+
+
+def check_field(field: str, known: Sequence[str]) -> str:
+    if field not in known:
+        raise XGBoostError(f"The field {field!r} is not one of {', '.join(known)}.")
+    return field
+
+
+def check_rows(value: Any, n_rows: int) -> NDArray[np.int64]:
+    rows = to_numpy(as_numbers(value, "rindex"))
+    if (
+        rows.ndim != 1
+        or (len(rows) and rows.dtype.kind not in "iu")
+        or ((rows < 0) | (rows >= n_rows)).any()
+    ):
+        raise XGBoostError(f"rindex must list row numbers from 0 to {n_rows - 1}.")
+    return rows.astype(np.int64)
+
+
+def _query_ids(name: str, value: Any, n_rows: int) -> NDArray[Any]:
+    numbers = to_numpy(as_numbers(value, name))
+    if name == "group" and numbers.ndim == 1 and (numbers >= 0).all() and numbers.sum() == n_rows:
+        numbers = np.repeat(np.arange(len(numbers)), numbers.astype(np.int64))
+    elif name == "group":
+        raise XGBoostError(f"group must hold sizes that sum to {n_rows}, not to {numbers.sum()}.")
+    if numbers.shape != (n_rows,):
+        raise XGBoostError(f"{name} has shape {numbers.shape}, but must have shape ({n_rows},).")
+    return numbers.copy()
+
+
+def updated(info: Info, given: dict[str, Any], n_rows: int, n_columns: int) -> Info:
+    """With the given `ARGUMENTS` checked and put in. None leaves one, and an empty one clears it."""
+    checks: dict[str, Callable[[str, Any], Any]] = {
+        "label": lambda name, value: per_row(value, name, n_rows),
+        "weight": lambda name, value: check_weights(value, name, n_rows),
+        "base_margin": lambda _, value: check_margin(value, n_rows),
+        "feature_weights": lambda name, value: check_weights(value, name, n_columns),
+        "feature_names": lambda _, value: check_names(value, n_columns),
+        "feature_types": lambda _, value: check_types(value, n_columns),
+    }
+    for name in ("group", "qid"):
+        checks[name] = lambda name, value: _query_ids(name, value, n_rows)
+    for name in ("label_lower_bound", "label_upper_bound"):
+        checks[name] = lambda name, value: per_row(
+            value, name, n_rows, width=1, finite=False
+        ).values[0]
+    if given.get("group") is not None and given.get("qid") is not None:
+        raise XGBoostError("group and qid say the same thing; give one of them.")
+    new = {}
+    for name, value in given.items():
+        if value is not None:
+            clears = (
+                n_rows > 0
+                and isinstance(value, Sized)
+                and getattr(value, "ndim", 1)
+                and len(value) == 0
+            )
+            new["qid" if name == "group" else name] = (
+                None if clears else checks[check_field(name, ARGUMENTS)](name, value)
+            )
+    return dataclasses.replace(info, **new)
+
+
+def as_arguments(info: Info) -> dict[str, Any]:
+    """What `updated` would rebuild it from."""
+    given = {name: value for name, value in vars(info).items() if value is not None}
+    for name in given.keys() & {"label", "base_margin"}:
+        values = given[name].values if name == "label" else given[name]
+        given[name] = values[0] if len(values) == 1 else values.T
+    return given

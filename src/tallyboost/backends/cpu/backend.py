@@ -12,7 +12,6 @@ from tallyboost.backends.base import (
     PER_ROW,
     Backend,
     Formula,
-    Growth,
     Shape,
     divide_up,
     expected_rows,
@@ -22,7 +21,17 @@ from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.backends.cpu.team import Team, borrow_team, count_threads
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import WORD
-from tallyboost.formulas.bundles import MAX_JOBS, Batch, Level, Page, Round, Rows, Walk, Work
+from tallyboost.formulas.bundles import (
+    MAX_JOBS,
+    Batch,
+    Growth,
+    Level,
+    Page,
+    Round,
+    Rows,
+    Walk,
+    Work,
+)
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS
 from tallyboost.formulas.primitives import Array
 
@@ -30,6 +39,7 @@ MIN_TILE, MAX_TILE = 1024, 32768  # rows
 TASKS_PER_THREAD = 4
 MIN_PIECE = 1536  # rows; fewer cost less than merging a spare histogram does
 MIN_RUN = 512  # cells that one search task is worth
+MAX_SPARE = 16 << 20  # bytes
 QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
 
 
@@ -143,19 +153,23 @@ class CpuBackend(Backend):
             counters = self._private("counters", (MAX_JOBS + 1,), np.int64)
             self.launch(
                 listing.route_and_list, n_tasks, page, work, level, growth.nodes,
-                growth.trees.capacity, not roots, sampled, lists, picks, counters,
+                growth.trees, not roots, sampled, lists, picks, counters,
             )  # fmt: skip
 
         # Whole planes gather each row once. With few rows to go round, strips of one word give the
         # threads more to share than pieces would, and leave less to merge.
         n_tasks = TASKS_PER_THREAD * self.n_threads if self.n_threads > 1 else 1
         most_pieces = max(expected_rows(level, n_rows, roots) // MIN_PIECE, 1)
-        few = max(most_pieces // 4, n_jobs) * len(page.planes) < n_tasks // 2
+        few = max(most_pieces // 4, n_jobs) * max(len(page.planes), 1) < n_tasks // 2
         strip = WORD if few else page.planes.shape[2]
-        n_units = divide_up(len(page.columns), strip) + divide_up(
-            page.wide.shape[1], histogram.WIDE_UNIT
-        )
-        n_pieces = min(divide_up(n_tasks, n_units), most_pieces)
+        # A spare of a very large histogram would cost more than the rows do, so threads then
+        # share the sparse features instead of the rows.
+        is_large = growth.pool[0].nbytes > MAX_SPARE
+        n_sparse = (self.n_threads if is_large else 1) if growth.rules.sparse else 0
+        n_wide = divide_up(page.wide.shape[1], histogram.WIDE_UNIT)
+        units = histogram.Units(strip, divide_up(len(page.columns), strip), n_wide, n_sparse)
+        n_units = sum(units[1:])
+        n_pieces = 1 if is_large else min(divide_up(n_tasks, n_units), most_pieces)
         pieces = histogram.Pieces(
             self.scratch("pieces", (n_jobs + n_pieces - 1, 4), np.int64),
             self.scratch("spares", (n_pieces - 1, growth.pool.shape[1]), np.int64),
@@ -169,7 +183,7 @@ class CpuBackend(Backend):
         sizes = self.scratch("sizes", (MAX_JOBS,), np.int64)
         self.launch(histogram.cut_pieces, 1, level, lists, n_rows, pieces, sizes)
         self.launch(
-            histogram.accumulate, len(pieces.table) * n_units, page, planes, strip, n_units,
+            histogram.accumulate, len(pieces.table) * n_units, page, planes, units,
             work, level, growth.bins, growth.round, growth.pool, lists, pieces, buffers, first,
         )  # fmt: skip
         if n_pieces > 1:

@@ -94,7 +94,7 @@ def _atomic(stub: Callable[..., Any], operation: str) -> None:
 
 
 _atomic(primitives.atomic_add, "add")
-_atomic(intrinsics.atomic_max, "max")
+_atomic(primitives.atomic_max, "max")
 _atomic(intrinsics.atomic_swap, "xchg")
 
 

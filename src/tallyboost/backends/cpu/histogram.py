@@ -1,7 +1,7 @@
 """Adds listed rows to histograms.
 
 A task takes one *piece* (a job's rows in a run of tiles) and one *unit* of features (a strip of a
-plane, or a few wide ones). It gathers a chunk of rows into a small buffer, prefetching ahead, then
+plane, or other features). It gathers a chunk of rows into a small buffer, prefetching ahead, then
 streams it past eight features at a time, whose cells (32 KB) stay in the first-level cache.
 
 A job's first piece adds straight into its slot. A large job has more pieces, so that all threads
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tallyboost.backends.cpu.intrinsics import add_to_cells, prefetch
 from tallyboost.backends.cpu.listing import Lists
-from tallyboost.formulas.binning import WORD
+from tallyboost.formulas.binning import WORD, last_up_to
 from tallyboost.formulas.bundles import SLOT, TREE, Bins, Level, Page, Round, Work
 from tallyboost.formulas.fixed_point import to_fixed
 from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, u64
@@ -26,6 +26,15 @@ JOB, FIRST_TILE, STOP_TILE, SPARE = range(4)
 class Pieces(NamedTuple):
     table: Array  # int64 [piece, 4]; JOB is -1 past the last, SPARE is -1 for a job's first
     spares: Array  # int64 [spare, 2 * cell]
+
+
+class Units(NamedTuple):
+    """How many units there are of each kind. The last sparse one also keeps the slot's total."""
+
+    strip: int  # features in a narrow one
+    narrow: int
+    wide: int
+    sparse: int
 
 
 class Buffers(NamedTuple):
@@ -101,14 +110,43 @@ def _add_word(
 
 
 @compiled
-def _places_of(page: Page, unit: Int, strip: Int) -> tuple[Int, Int]:
+def _places_of(page: Page, unit: Int, units: Units) -> tuple[Int, Int]:
     """A unit's stretch of `page.features`."""
-    n_narrow = len(page.columns)
-    n_strips = (n_narrow + strip - 1) // strip
-    if unit < n_strips:
-        return unit * strip, min((unit + 1) * strip, n_narrow)
-    low = n_narrow + (unit - n_strips) * WIDE_UNIT
-    return low, min(low + WIDE_UNIT, len(page.features))
+    n_narrow, n_sparse = len(page.columns), len(page.spans)
+    n_dense = n_narrow + page.wide.shape[1]
+    if unit < units.narrow:
+        return unit * units.strip, min((unit + 1) * units.strip, n_narrow)
+    if unit < units.narrow + units.wide:
+        low = n_narrow + (unit - units.narrow) * WIDE_UNIT
+        return low, min(low + WIDE_UNIT, n_dense)
+    unit -= units.narrow + units.wide
+    return n_dense + unit * n_sparse // units.sparse, n_dense + (
+        unit + 1
+    ) * n_sparse // units.sparse
+
+
+@compiled
+def _add_sparse(
+    cells: Array,
+    low: Int,
+    high: Int,
+    page: Page,
+    bins: Bins,
+    rows: Array,
+    n_rows: Int,
+    pairs: Array,
+) -> None:
+    lowest, whole = _first_cell(page, bins, low), high - low == len(page.spans)
+    highest = bins.offsets[page.features[high - 1] + 1] - 1
+    for index in range(n_rows):
+        prefetch(page.starts, rows[at(min(index + 16, n_rows - 1))])
+        prefetch(page.cells, page.starts[at(rows[at(min(index + 8, n_rows - 1))])])
+        start, stop = page.starts[at(rows[at(index)])], page.starts[at(rows[at(index)] + 1)]
+        if not whole:
+            stop = max(last_up_to(page.cells, start, stop, highest) + 1, start)
+            start = max(last_up_to(page.cells, start, stop, lowest - 1) + 1, start)
+        for entry in range(start, stop):
+            add_to_cells(cells, pairs, index, u64(0), (i64(page.cells[at(entry)]),))
 
 
 @compiled
@@ -134,6 +172,9 @@ def _add_chunk(
                 words[word, at(index)] = planes[at(origin + row * row_words + word)]
     for word in range(n_words):
         _add_word(cells, page, bins, low + word * WORD, words[word], pairs, n_rows)
+    if high > max(low, len(page.features) - len(page.spans)):
+        _add_sparse(cells, low, high, page, bins, rows, n_rows, pairs)
+        return
     for place in range(max(low, len(page.columns)), high):
         cell = _first_cell(page, bins, place)
         for index in range(n_rows):
@@ -142,11 +183,13 @@ def _add_chunk(
 
 
 def accumulate(
-    task: Int, worker: Int, page: Page, planes: Array, strip: Int, n_units: Int, work: Work,
+    task: Int, worker: Int, page: Page, planes: Array, units: Units, work: Work,
     level: Level, bins: Bins, round_: Round, pool: Array, lists: Lists, pieces: Pieces,
     buffers: Buffers, first: Int,
 ) -> None:  # fmt: skip
-    piece, (low, high) = pieces.table[task // n_units], _places_of(page, task % n_units, strip)
+    n_units = units.narrow + units.wide + units.sparse
+    piece, (low, high) = pieces.table[task // n_units], _places_of(page, task % n_units, units)
+    keeps_total = units.sparse > 0 and task % n_units == n_units - 1
     job = piece[JOB]
     if job < 0:
         return
@@ -156,6 +199,8 @@ def accumulate(
         feature = page.features[place]
         for index in range(2 * bins.offsets[feature], 2 * bins.offsets[feature + 1]):
             cells[at(index)] = 0
+    if keeps_total and (first or piece[SPARE] >= 0):
+        cells[len(cells) - 2] = cells[len(cells) - 1] = 0
 
     rows, tile, position, stop = buffers.rows[worker], piece[FIRST_TILE], 0, 0
     while position < stop or tile < piece[STOP_TILE]:
@@ -173,6 +218,8 @@ def accumulate(
             cells, low, high, page, planes, bins, work.gradient[tree], round_.scale[tree],
             rows, n_rows, buffers.words[worker], buffers.pairs[worker],
         )  # fmt: skip
+        for index in range(n_rows if keeps_total else 0):
+            add_to_cells(cells, buffers.pairs[worker], index, u64(0), (len(bins.cuts),))
 
 
 def merge(task: Int, _: Int, n_tasks: Int, level: Level, pool: Array, pieces: Pieces) -> None:

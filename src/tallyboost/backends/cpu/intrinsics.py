@@ -11,10 +11,6 @@ def prefetch(array: Array, index: Int) -> None:
     """Starts loading the element at this flat index."""
 
 
-def atomic_max(array: Array, index: Int, value: Int) -> Int:
-    """Raises one element of a flat int64 array to at least `value`."""
-
-
 def atomic_swap(array: Array, index: Int, value: Int) -> Int:
     """Sets one element of a flat int64 array, publishing all earlier writes."""
 

@@ -21,21 +21,21 @@ class Lists(NamedTuple):
 
 
 def route_and_list(
-    task: Int, worker: Int, page: Page, work: Work, level: Level, nodes: Nodes, capacity: Int,
+    task: Int, worker: Int, page: Page, work: Work, level: Level, nodes: Nodes, trees: Trees,
     moves: Int, sampled: Int, lists: Lists, picks: Array, counters: Array,
 ) -> None:  # fmt: skip
     n_rows = work.node_of.shape[1]
     offset, start, stop = tile_of(task, level.n_trees, n_rows, lists.tile)
     tree = level.first_tree + offset
-    routes, jobs = nodes.route[4 * tree * capacity :], nodes.job[tree * capacity :]
+    routes, jobs = nodes.route[4 * tree * trees.capacity :], nodes.job[tree * trees.capacity :]
     node_of, picked, counts, n_picked = work.node_of[tree], picks[worker], counters[worker], 0
-    narrow = page.wide.shape[1] == 0  # places are then the features themselves
+    narrow = len(page.columns) == len(page.place)  # places are then the features themselves
     for row in range(start, stop if moves else start):
         route = load_four(routes, node_of[at(row)])
         if route[0] != 0:
             place = at(route[1])
             code = page.columns[place, at(row)] if narrow else code_at(page, page.place[place], row)
-            node_of[at(row)] = child_for(route, code)
+            node_of[at(row)] = child_for(route, code, trees.sets)
     for row in range(start, stop):
         job = i64(jobs[at(node_of[at(row)])])
         picked[at(n_picked)] = (job << 32) + row  # always written, so nothing can be mispredicted
@@ -65,6 +65,6 @@ def add_leaf(
         node_of[at(tree), at(row)] = 0
     route = load_four(nodes.route, root + node)
     while route[0] != 0:
-        node = child_for(route, code_at(page, page.place[at(route[1])], row))
+        node = child_for(route, code_at(page, page.place[at(route[1])], row), trees.sets)
         route = load_four(nodes.route, root + node)
     margin[at(tree), at(row)] = before + trees.value[at(root + node)]

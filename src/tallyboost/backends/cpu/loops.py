@@ -5,9 +5,10 @@ from typing import Any
 
 from tallyboost.backends.base import Formula
 from tallyboost.backends.kernels import Kernel
+from tallyboost.formulas.binning import value_at
 from tallyboost.formulas.bundles import Batch, Round, Rows, Walk, Work
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS, add_exactly, exponent_of
-from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32
+from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32, load_four
 from tallyboost.formulas.routing import leaf_value, step_down
 from tallyboost.formulas.sampling import ROWS, is_left_out, round_key
 
@@ -108,7 +109,9 @@ def predict(task: Int, worker: Int, walk: Walk, batch: Batch, margin: Array, pla
             nodes[at(index)] = walk.roots[tree]
         for _ in range(walk.depths[tree]):
             for index in range(n_rows):
-                nodes[at(index)] = step_down(walk, nodes[at(index)], batch, start + index)
+                words = load_four(walk.nodes, nodes[at(index)])
+                value = value_at(batch, start + index, words[2] >> 2)
+                nodes[at(index)] = step_down(walk, words, value)
         sums = margin[walk.targets[tree]]
         for index in range(n_rows):
             sums[at(batch.start + start + index)] += leaf_value(walk, nodes[at(index)])

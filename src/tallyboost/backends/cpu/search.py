@@ -5,15 +5,13 @@ Running sums, gains and their maximum are separate loops, so that the last two v
 
 from typing import Any
 
-from tallyboost.backends.base import Growth
-from tallyboost.backends.cpu.intrinsics import atomic_max
-from tallyboost.formulas.bundles import SLOT, TREE, Level, Rules
+from tallyboost.formulas.bundles import SLOT, TREE, Growth, Level, Rules
 from tallyboost.formulas.gains import (
     bounded_gain,
     direction_of,
     free_gain,
     missing_alone_gain,
-    position_of,
+    pack_split,
     ranked,
     terms_of,
 )
@@ -21,6 +19,7 @@ from tallyboost.formulas.primitives import (
     Array,
     Int,
     at,
+    atomic_max,
     bits_float,
     compiled,
     f64,
@@ -72,13 +71,13 @@ def search(
             if item & 1:
                 for index in range(2 * first, 2 * (first + n_bins + 1)):
                     cells[at(index)] -= built[at(index)]
-            if not is_drawn(level, item, feature):
+            if growth.bins.is_categorical[feature] or not is_drawn(level, item, feature):
                 continue
             g = h = 0
             for bin_ in range(n_bins):
                 g, h = g + cells[at(2 * (first + bin_))], h + cells[at(2 * (first + bin_) + 1)]
                 sums[0, at(bin_)], sums[1, at(bin_)] = g, h
-            missing_g, missing_h = cells[2 * (first + n_bins)], cells[2 * (first + n_bins) + 1]
+            missing_g, missing_h = growth.nodes.sums[node, 0] - g, growth.nodes.sums[node, 1] - h
             for missing_left in range(2 if missing_g != 0 or missing_h != 0 else 1):
                 g, h, count = (
                     missing_left * missing_g,
@@ -91,12 +90,12 @@ def search(
                     while gains[at(bin_)] != top:
                         bin_ += step
                     best, best_feature, found = top, feature, level.candidates[item, feature]
-                    found[0] = position_of(bin_, missing_left, n_bins)
+                    found[0] = pack_split(bin_, missing_left)
                     found[1], found[2] = sums[0, bin_] + g, sums[1, bin_] + h
             if growth.rules.bounded:
                 gain = missing_alone_gain(missing_g, missing_h, terms, growth.rules, feature)
                 top = float_bits(gain)
                 if top > best:
                     best, best_feature, found = top, feature, level.candidates[item, feature]
-                    found[0], found[1], found[2] = position_of(-1, 1, n_bins), missing_g, missing_h
+                    found[0], found[1], found[2] = pack_split(-1, 1), missing_g, missing_h
         atomic_max(level.best, item, ranked(bits_float(best), best_feature))

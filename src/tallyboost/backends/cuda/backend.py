@@ -97,10 +97,10 @@ class CudaBackend(CudaSteps):
         self.write(copy, array)
         return copy
 
-    def stage(self, array: Array) -> Array:
+    def stage(self, name: str, array: Array) -> Array:
         if not isinstance(array, np.ndarray):
             return self.adopt(array)
-        copy = self.scratch("staged", array.shape, array.dtype)
+        copy = self.scratch(name, array.shape, array.dtype)
         self.write(copy, array)
         return copy
 
@@ -113,7 +113,7 @@ class CudaBackend(CudaSteps):
 
     def pool_bytes(self) -> tuple[int, int]:
         free, _ = self._gpu.mem_info
-        return min(free // 4, 1 << 30), min(free // 4, 4 << 30)
+        return min(free // 4, 1 << 30), min(free // 4, 2 << 30)
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None:
         if 0 in grid.blocks:

@@ -40,6 +40,7 @@ _PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
     primitives.bits_float: lambda bits: cuda.libdevice.int_as_float(i32(bits)),
     primitives.nearest_int: lambda value: cuda.libdevice.float2int_rn(value),
     primitives.atomic_add: lambda array, index, value: cuda.atomic.add(array, index, i64(value)),
+    primitives.atomic_max: lambda array, index, value: cuda.atomic.max(array, index, i64(value)),
     primitives.either: lambda condition, a, b: i64(a) if condition else i64(b),
     primitives.load_four: _load_four,
     primitives.team_lane: lambda: i64(cuda.threadIdx.x & 31),

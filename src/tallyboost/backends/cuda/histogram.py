@@ -248,3 +248,31 @@ def add_groups(
                 if value != 0:
                     atomic_add(totals, 2 * first_cell + entry, value)
             base += n_cells
+
+
+def add_sparse(
+    page: Page, work: Work, level: Level, round_: Round, pool: Array, lists: Lists
+) -> None:
+    """Adds straight to the totals, eight lanes to a row and two to a cell, one for each sum."""
+    thread, (here, stop) = i64(cuda.threadIdx.x), _share_of(lists, level, 1)
+    part, turn = thread & 1, (thread >> 1) & 3
+    while here < stop:
+        _, job, first, last, here = _piece_at(lists, level, here, stop)
+        tree, totals, own_rows = level.jobs[job, TREE], pool[level.jobs[job, SLOT]], i64(0)
+        scale_g, scale_h = round_.scale[tree, 0], round_.scale[tree, 1]
+        for base in range(first, last, THREADS // 8):
+            position = base + (thread >> 3)
+            if position < last:
+                row = position if lists.all_rows else i64(lists.rows[lists.starts[job] + position])
+                pair = cuda.vector.load(work.gradient, (tree, 2 * row), 2, alignment=8)
+                g, h = to_fixed(pair.x, pair.y, scale_g, scale_h)
+                value = i64(h if part else g)
+                own_rows += value if turn == 0 else 0
+                if len(page.starts) > 0:
+                    for entry in range(page.starts[at(row)] + turn, page.starts[at(row + 1)], 4):
+                        atomic_add(totals, 2 * page.cells[at(entry)] + part, value)
+            cuda.syncwarp()
+        for step in range(3, 5):
+            own_rows += cuda.shfl_xor_sync(-1, own_rows, 1 << step)
+        if thread & 31 < 2 and own_rows != 0:
+            atomic_add(totals, len(totals) - 2 + part, own_rows)

@@ -69,13 +69,13 @@ def _load_nodes(node: Array, node_of: Array, first: Int, root: Int, capacity: In
 
 
 @compiled
-def _step(node: Array, first: Int, root: Int, page: Page, nodes: Nodes) -> Int:
+def _step(node: Array, first: Int, root: Int, page: Page, nodes: Nodes, sets: Array) -> Int:
     """Moves each row down one split, if it is at one. Returns which moved, as bits."""
     rule, code = cuda.local.array((ROWS, 3), i32), cuda.local.array(ROWS, i32)
     for k in range(ROWS):
         left, feature, lowest, count = load_four(nodes.route, i64(short(node[k])))
         rule[k, 0], code[k], rule[k, 1], rule[k, 2] = left, feature, lowest, count
-    if page.wide.shape[1] == 0:  # places are then the features themselves
+    if page.columns.shape[0] == len(page.place):  # places are then the features themselves
         n_rows, origin = i64(short(page.columns.shape[1])), page.columns[0]
         for k in range(ROWS):
             if rule[k, 0] != 0:  # indexes past the first column, to keep the product 32 by 32 bits
@@ -86,9 +86,9 @@ def _step(node: Array, first: Int, root: Int, page: Page, nodes: Nodes) -> Int:
                 code[k] = code_at(page, page.place[short(code[k])], first + k * THREADS)
     moved = 0
     for k in range(ROWS):
-        child = root + child_for((rule[k, 0], 0, rule[k, 1], rule[k, 2]), code[k])
-        node[k] = i32(child) if rule[k, 0] != 0 else node[k]
-        moved |= 1 << k if rule[k, 0] != 0 else 0
+        if rule[k, 0] != 0:
+            node[k] = root + child_for((rule[k, 0], 0, rule[k, 1], rule[k, 2]), code[k], sets)
+            moved |= 1 << k
     return moved
 
 
@@ -104,7 +104,7 @@ def _to_jobs(node: Array, tree: Int, first: Int, work: Work, nodes: Nodes, lists
 
 
 def route(
-    page: Page, work: Work, level: Level, nodes: Nodes, capacity: Int, moves: Int, lists: Lists
+    page: Page, work: Work, level: Level, nodes: Nodes, trees: Trees, moves: Int, lists: Lists
 ) -> None:
     tally, n_jobs = cuda.shared.array(0, i32), level.jobs.shape[0]
     for job in range(cuda.threadIdx.x, n_jobs, THREADS):
@@ -112,10 +112,10 @@ def route(
     cuda.syncthreads()
     offset, first, stride = place_in_grid(level.n_trees, TILE)
     tree, node = level.first_tree + offset, cuda.local.array(ROWS, i32)
-    root, node_of = i32(tree * capacity), work.node_of[at(tree)]
+    root, node_of = i32(tree * trees.capacity), work.node_of[at(tree)]
     while first - team_lane() < len(node_of):
-        _load_nodes(node, node_of, first, root, i32(capacity))
-        moved = _step(node, first, root, page, nodes) if moves else 0
+        _load_nodes(node, node_of, first, root, i32(trees.capacity))
+        moved = _step(node, first, root, page, nodes, trees.sets) if moves else 0
         for k in range(ROWS):
             if moved & (1 << k):
                 node_of[at(first + k * THREADS)] = node[k] - root
@@ -241,7 +241,7 @@ def add_trees(page: Page, trees: Trees, nodes: Nodes, node_of: Array, margin: Ar
         node[k] = root if k * THREADS < left_over else root + trees.capacity - 1
     if resumes:
         _load_nodes(node, node_of[at(tree)], first, root, i32(trees.capacity))
-    while _step(node, first, root, page, nodes) != 0:
+    while _step(node, first, root, page, nodes, trees.sets) != 0:
         pass
     for k in range(ROWS):
         before[k] += trees.value[short(node[k])]

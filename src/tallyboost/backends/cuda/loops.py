@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tallyboost.backends.base import Formula
 from tallyboost.backends.kernels import Kernel
-from tallyboost.formulas.bundles import Batch, Round, Rows, Walk, Work
+from tallyboost.formulas.bundles import Round, Rows, Work
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS, add_exactly, exponent_of
 from tallyboost.formulas.primitives import (
     Array,
@@ -19,7 +19,6 @@ from tallyboost.formulas.primitives import (
     team_lane,
     team_sum,
 )
-from tallyboost.formulas.routing import leaf_value, step_down
 from tallyboost.formulas.sampling import ROWS, is_left_out, round_key
 
 if TYPE_CHECKING:
@@ -103,15 +102,3 @@ def differentiate(loss: Formula) -> Kernel:
                 )
 
     return kernel
-
-
-@compiled
-def predict(target: Int, row: Int, walk: Walk, batch: Batch, margin: Array) -> None:
-    total = margin[target, batch.start + row]
-    for tree in range(len(walk.roots)):
-        if walk.targets[at(tree)] == target:
-            node = i64(walk.roots[at(tree)])
-            for _ in range(walk.depths[at(tree)]):
-                node = step_down(walk, node, batch, row)
-            total += leaf_value(walk, node)
-    margin[target, batch.start + row] = total

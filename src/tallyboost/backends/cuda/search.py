@@ -3,28 +3,26 @@
 A lane's two cells are one memory sector. Lanes past the end repeat the last cell, to no effect.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tallyboost.backends.base import Growth
 from tallyboost.backends.cuda.listing import running_sum
-from tallyboost.formulas.bundles import SLOT, TREE, Level, Rules
+from tallyboost.formulas.bundles import SLOT, TREE, Growth, Level
 from tallyboost.formulas.gains import (
-    bounded_gain,
     direction_of,
-    free_gain,
     missing_alone_gain,
-    position_of,
+    pack_split,
+    present_sums,
     ranked,
     ranked_index,
+    split_gain,
     terms_of,
 )
 from tallyboost.formulas.primitives import (
     Array,
     Int,
-    Real,
+    atomic_max,
     bits_float,
     compiled,
-    f64,
     i64,
     team_lane,
     team_max,
@@ -47,10 +45,16 @@ def _sums_at(cells: Array, built: Array, derived: Int, cell: Int) -> tuple[Int, 
 
 
 @compiled
-def _gain(g: Int, h: Int, terms: Any, rules: Rules, direction: Int) -> Real:
-    if rules.bounded:
-        return bounded_gain(f64(g), f64(h), terms, direction)
-    return free_gain(f64(g), f64(h), terms)
+def _position(bin_: Int, missing_left: Int, n_bins: Int) -> Int:
+    """Orders one feature's splits: missing-right ascending, then missing-left descending."""
+    return 2 * n_bins - 1 - bin_ if missing_left else bin_
+
+
+@compiled
+def _split_at(position: Int, n_bins: Int) -> Int:
+    return (
+        pack_split(2 * n_bins - 1 - position, 1) if position >= n_bins else pack_split(position, 0)
+    )
 
 
 def search(level: Level, growth: Growth) -> None:
@@ -67,8 +71,13 @@ def search(level: Level, growth: Growth) -> None:
     cells, built = growth.pool[growth.trees.slot[node]], growth.pool[level.jobs[job, SLOT]]
     first, n_bins = i64(offsets[feature]), offsets[feature + 1] - offsets[feature] - 1
     missing_g, missing_h = _sums_at(cells, built, derived, first + n_bins)
+    if growth.rules.sparse:  # sparse features add to no missing cell
+        own_g, own_h = present_sums(cells, first, n_bins)
+        built_g, built_h = present_sums(built, first, n_bins if derived else 0)
+        missing_g = growth.nodes.sums[node, 0] - (own_g - built_g)
+        missing_h = growth.nodes.sums[node, 1] - (own_h - built_h)
     direction, n_directions = direction_of(growth.rules, feature), 0
-    if is_drawn(level, item, feature):
+    if is_drawn(level, item, feature) and not growth.bins.is_categorical[feature]:
         n_directions = 2 if (missing_g | missing_h) != 0 else 1
     passed_g = passed_h = best = best_g = best_h = 0
     for base in range(0, n_bins + 1, 64):
@@ -90,15 +99,15 @@ def search(level: Level, growth: Growth) -> None:
             for odd in range(2):
                 g = (end_g if odd else end_g - odd_g) + (missing_g if missing_left else 0)
                 h = (end_h if odd else end_h - odd_h) + (missing_h if missing_left else 0)
-                gain = _gain(g, h, terms, growth.rules, direction)
-                rank = ranked(gain, position_of(even + odd, missing_left, n_bins))
+                gain = split_gain(g, h, terms, growth.rules, direction)
+                rank = ranked(gain, _position(even + odd, missing_left, n_bins))
                 if even + odd < n_bins - missing_left and rank > best:
                     best, best_g, best_h = rank, g, h
     if growth.rules.bounded and n_directions == 2:
         gain = missing_alone_gain(missing_g, missing_h, terms, growth.rules, feature)
-        if ranked(gain, position_of(-1, 1, n_bins)) > best:
-            best, best_g, best_h = ranked(gain, position_of(-1, 1, n_bins)), missing_g, missing_h
+        if ranked(gain, _position(-1, 1, n_bins)) > best:
+            best, best_g, best_h = ranked(gain, _position(-1, 1, n_bins)), missing_g, missing_h
     if best == team_max(best) and best >> 32 > 0:
         found = level.candidates[item, feature]
-        found[0], found[1], found[2] = ranked_index(best), best_g, best_h
-        cuda.atomic.max(level.best, item, ranked(bits_float(best >> 32), feature))
+        found[0], found[1], found[2] = _split_at(ranked_index(best), n_bins), best_g, best_h
+        atomic_max(level.best, item, ranked(bits_float(best >> 32), feature))

@@ -5,13 +5,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.base import PER_ROW, Backend, Formula, Growth, divide_up, expected_rows
+from tallyboost.backends.base import PER_ROW, Backend, Formula, divide_up, expected_rows
 from tallyboost.backends.cuda import histogram, listing, loops, search
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import WORD
-from tallyboost.formulas.bundles import MAX_JOBS, Batch, Bins, Level, Page, Round, Rows, Walk, Work
+from tallyboost.formulas.bundles import (
+    MAX_JOBS,
+    Batch,
+    Bins,
+    Growth,
+    Level,
+    Page,
+    Round,
+    Rows,
+    Walk,
+    Work,
+)
 from tallyboost.formulas.fixed_point import EXPONENTS
 from tallyboost.formulas.primitives import Array
+from tallyboost.formulas.routing import walk_values
 
 
 class Grid(NamedTuple):
@@ -26,7 +38,7 @@ class CudaSteps(Backend):
         super().__init__()
         self.n_processors, self.shared_bytes = n_processors, shared_bytes
         self._tallies: Array = None
-        self._groups: dict[int, tuple[Page, Array]] = {}
+        self._groups: dict[int, tuple[Array, Array]] = {}  # kept with the array that keys it
 
     @abstractmethod
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None: ...
@@ -72,9 +84,9 @@ class CudaSteps(Backend):
         )
         if not lists.all_rows:
             self.launch(
-                listing.route, by_rows, page, work, level, nodes, capacity, not roots, lists
+                listing.route, by_rows, page, work, level, nodes, growth.trees, not roots, lists
             )
-        chunks = divide_up(len(growth.bins.cuts), loops.THREADS * listing.CLEAR_CELLS)
+        chunks = divide_up(growth.pool.shape[1] // 2, loops.THREADS * listing.CLEAR_CELLS)
         by_cells = Grid((chunks, n_jobs) if first else (1, 1))
         self.launch(listing.prepare, by_cells, level, growth.pool, lists, n_rows, first)
         if not lists.all_rows:
@@ -94,22 +106,32 @@ class CudaSteps(Backend):
             strip = WORD if few else page.planes.shape[2]
             halves, gradient = page.planes.reshape(-1).view(np.int32), work.gradient.reshape(-1)
             self.launch(histogram.add_strips, grid, page, halves, strip, gradient, *rest)
-        if by_strip < len(page.features):
+        if by_strip < len(page.columns) + page.wide.shape[1]:
             groups = self._group_features(page, growth.bins, by_strip, shared // 8)
             self.launch(histogram.add_groups, grid, page, groups, shared // 8, work, *rest)
 
+        if growth.rules.sparse:
+            grid = Grid((self.n_processors * 4,), histogram.THREADS, resident=3)
+            self.launch(
+                histogram.add_sparse, grid, page, work, level, growth.round, growth.pool, lists
+            )
+
     def _group_features(self, page: Page, bins: Bins, start: int, room: int) -> Array:
-        """Cuts `page.features[start:]` into runs whose cells fit in shared memory."""
-        if id(page) not in self._groups:
+        """Cuts the dense `page.features` from `start` into runs whose cells fit in shared memory."""
+        if id(page.features) not in self._groups:
             sizes = np.diff(self.to_host(bins.offsets))[self.to_host(page.features)]
+            sizes = sizes[: len(sizes) - len(page.spans)]
             edges, used = [], room
             for member in range(start, len(sizes)):
                 used += int(sizes[member])
                 if used > room:
                     edges.append(member)
                     used = int(sizes[member])
-            self._groups[id(page)] = page, self.adopt(np.array([*edges, len(sizes)], np.int32))
-        return self._groups[id(page)][1]
+            self._groups[id(page.features)] = (
+                page.features,
+                self.adopt(np.array([*edges, len(sizes)], np.int32)),
+            )
+        return self._groups[id(page.features)][1]
 
     def search(self, level: Level, growth: Growth) -> None:
         blocks = divide_up(2 * (len(growth.bins.offsets) - 1), search.WARPS), len(level.jobs)
@@ -128,4 +150,4 @@ class CudaSteps(Backend):
         )
 
     def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
-        self.each(loops.predict, len(margin), batch.n_rows, walk, batch, margin)
+        self.each(walk_values, len(margin), batch.n_rows, walk, batch, batch.start, margin)

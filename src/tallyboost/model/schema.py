@@ -1,0 +1,46 @@
+"""What a model knows about its features, beyond their names: how raw values become its inputs."""
+
+import dataclasses
+import functools
+import hashlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Categories(NamedTuple):
+    values: NDArray[Any] | None  # by code: integers, or strings as objects. None for bare codes
+    seen: NDArray[np.int32] | None  # the codes that training saw, ascending; None if unrecorded
+
+
+class Blanks(NamedTuple):
+    """Lets a table predict the same whether it comes dense or sparse."""
+
+    sparse: bool  # the training table's form
+    saw_zero: NDArray[np.bool_]  # [feature]
+    saw_missing: NDArray[np.bool_]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Schema:
+    """A feature with an *origin* has it subtracted in float64 before it becomes float32.
+
+    That keeps apart values like 20240103 and 20240104. The forest's thresholds are relative to it.
+    """
+
+    n_features: int
+    categories: dict[int, Categories] = dataclasses.field(default_factory=dict)
+    origins: dict[int, float] = dataclasses.field(default_factory=dict)
+    blanks: Blanks | None = None
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """Equal for schemas that give stored values the same codes and origins."""
+        parts = [
+            (feature, *(part if part is None else part.tolist() for part in categories))
+            for feature, categories in sorted(self.categories.items())
+        ]
+        return hashlib.sha256(
+            repr([self.n_features, parts, sorted(self.origins.items())]).encode()
+        ).digest()

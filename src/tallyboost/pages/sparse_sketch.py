@@ -1,0 +1,105 @@
+"""Cuts for sparse columns, from all their stored values: time and memory follow the non-zeros."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.collective import Communicator
+from tallyboost.formulas.binning import last_up_to, stored_value
+from tallyboost.formulas.bundles import Batch
+from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32
+from tallyboost.pages.quantiles import bins_within, choose_cuts, key_of, merge_equal
+from tallyboost.tables.features import SparseFeatures
+from tallyboost.tables.info import Floats
+
+MIN_BLOCK, MAX_BLOCKS = 1 << 22, 8  # values in a block of columns, each of which takes a pass
+
+
+@compiled
+def _collect_keys(
+    _: Int, row: Int, batch: Batch, weight: Array, low: Int, cursors: Array, keys: Array
+) -> None:
+    start, stop = batch.starts[row], batch.starts[row + 1]
+    own = weight[batch.start + row] if len(weight) > 0 else f32(1)
+    for entry in range(max(last_up_to(batch.indices, start, stop, low - 1) + 1, start), stop):
+        column = batch.indices[at(entry)] - low
+        if column >= len(cursors):
+            break
+        keys[at(atomic_add(cursors, column, 1))] = key_of(stored_value(batch, entry), own)
+
+
+@compiled
+def _absent_key(_: Int, index: Int, values: Array, counts: Array, keys: Array) -> None:
+    keys[index] = key_of(values[index], f32(counts[index]))
+
+
+def _find_cuts(
+    column: Int, worker: Int, keys: Array, edges: Array, max_bin: Int, n_cuts: Int, values: Array,
+    weights: Array, cuts: Array, counts: Array,
+) -> None:  # fmt: skip
+    """Writes a column's cuts where its keys begin."""
+    start, own = edges[column], values[worker]
+    n_values = merge_equal(keys[start : edges[column + 1]], own, weights[worker])
+    if n_values > max_bin:
+        counts[column] = choose_cuts(own[:n_values], weights[worker], cuts[start : start + n_cuts])
+    else:
+        counts[column] = max(n_values - 1, 0)
+        for index in range(n_values - 1):
+            cuts[start + index] = own[index + 1]
+
+
+def _regroup(parts: list[tuple[NDArray[np.int64], NDArray[np.int64]]]) -> tuple[Array, Array]:
+    """Joins several sets of (keys by column, their counts) into one."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = np.concatenate([np.repeat(np.arange(len(counts)), counts) for _, counts in parts])
+    keys = np.concatenate([keys for keys, _ in parts])[np.argsort(columns, kind="stable")]
+    return keys, np.sum([counts for _, counts in parts], axis=0)
+
+
+def _cuts_of_keys(keys: Array, sizes: Array, max_bin: int, host: CpuBackend) -> list[Floats]:
+    edges = np.append(0, np.cumsum(sizes))
+
+    def sort(columns: NDArray[np.int64]) -> None:
+        for start, stop in zip(edges[columns].tolist(), edges[columns + 1].tolist(), strict=True):
+            keys[start:stop].sort()
+
+    # Threads gain only where a sort outlasts the handover of the GIL.
+    sort(np.flatnonzero((sizes > 1) & (sizes < 4096)))
+    with ThreadPoolExecutor(host.n_threads) as pool:
+        list(pool.map(sort, np.flatnonzero(sizes >= 4096)[:, None]))
+    room = host.n_threads, int(sizes.max())
+    cuts, counts = np.empty(len(keys), np.float32), np.empty(len(sizes), np.int64)
+    scratch = np.empty(room, np.float32), np.empty(room)
+    n_cuts = bins_within(max_bin) - 1
+    host.launch(_find_cuts, len(sizes), keys, edges, max_bin, n_cuts, *scratch, cuts, counts)
+    packed = cuts[
+        np.repeat(edges[:-1] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    ]
+    return np.split(packed, np.cumsum(counts)[:-1])
+
+
+def sparse_cuts(
+    table: SparseFeatures, weight: Floats | None, max_bin: int, communicator: Communicator,
+    host: CpuBackend,
+) -> list[Floats]:  # fmt: skip
+    weight = np.empty(0, np.float32) if weight is None else weight
+    stored = communicator.allreduce(table.counts)
+    n_absent = sum(communicator.allgather(table.n_rows)) - stored
+    size = max(MIN_BLOCK, int(stored.sum()) // MAX_BLOCKS + 1)
+    lows = np.unique((np.cumsum(stored) - stored) // size, return_index=True)[1].tolist()
+    cuts = []
+    for low, high in zip(lows, [*lows[1:], table.n_columns], strict=True):
+        sizes = table.counts[low:high]
+        keys, cursors = np.empty(sizes.sum(), np.int64), np.cumsum(sizes) - sizes
+        for batch in table.batches(host, 0, table.n_rows):
+            host.each(_collect_keys, 1, batch.n_rows, batch, weight, low, cursors, keys)
+        parts, is_filled = communicator.allgather((keys, sizes)), ~np.isnan(table.absent[low:high])
+        if is_filled.any():
+            values, counts = table.absent[low:high][is_filled], n_absent[low:high][is_filled]
+            parts.append((np.empty(len(values), np.int64), is_filled.astype(np.int64)))
+            host.each(_absent_key, 1, len(values), values, counts, parts[-1][0])
+        cuts += _cuts_of_keys(*_regroup(parts), max_bin, host)
+    return cuts

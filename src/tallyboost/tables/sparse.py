@@ -1,0 +1,88 @@
+"""A SciPy sparse matrix, as compressed rows. What it does not store is missing."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from tallyboost.errors import XGBoostError
+from tallyboost.formulas.primitives import Array
+from tallyboost.tables.arrays import as_numbers, compact
+from tallyboost.tables.base import COARSE, Rows, Table, is_finer_than_float32
+
+BATCH_ENTRIES = 1 << 22
+
+
+def _canonical(data: Any) -> Any:
+    """Checked, sorted and with duplicates summed. The user's matrix is never changed."""
+    if not scipy.sparse.issparse(data) or data.ndim != 2 or not 0 < data.shape[1] < 2**31:
+        raise XGBoostError(f"data must be a SciPy matrix of rows by columns, not {data!r}.")
+    try:  # rebuilt around the same arrays, since its own flags may be stale
+        if data.format in ("csr", "csc"):
+            data = type(data)((data.data, data.indices, data.indptr), shape=data.shape)
+            data.check_format()
+        elif data.format == "coo":
+            data = type(data)((data.data, (data.row, data.col)), shape=data.shape)
+    except ValueError as error:
+        raise XGBoostError(f"data is not a sound {data.format} matrix: {error}") from None
+    matrix = data.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    as_numbers(matrix.data, "data")
+    return matrix
+
+
+class SparseTable(Table):
+    def __init__(self, data: Any, missing: float) -> None:
+        self.matrix, self.missing = _canonical(data), missing
+        self.n_rows, self.n_columns = self.matrix.shape
+
+    def copy(self, rows: Rows = slice(None)) -> Self:
+        whole = isinstance(rows, slice) and rows == slice(None)
+        part = self.matrix if whole else self.matrix[rows]
+        arrays = compact(part.data), part.indices.copy(), part.indptr.copy()
+        return type(self)(scipy.sparse.csr_array(arrays, shape=part.shape), self.missing)
+
+    def column(self, index: int, rows: Rows = slice(None)) -> Array:
+        part = (self.matrix if isinstance(rows, slice) else self.matrix[rows])[:, [index]].tocoo()
+        values = np.full(part.shape[0], np.nan)
+        values[part.row] = part.data
+        return values[rows] if isinstance(rows, slice) else values
+
+    def coarse_columns(self, rows: Rows) -> list[int]:
+        if not is_finer_than_float32(self.matrix.dtype):
+            return []
+        part = self.matrix[rows]
+        return np.unique(part.indices[abs(part.data.astype(np.float64)) >= COARSE]).tolist()
+
+    @property
+    def n_stored(self) -> int:
+        return int(self.matrix.nnz)
+
+    @functools.cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """How many values each column stores."""
+        counts, step = np.zeros(self.n_columns, np.int64), max(BATCH_ENTRIES, self.n_columns)
+        for start in range(0, self.matrix.nnz, step):
+            counts += np.bincount(self.matrix.indices[start : start + step], minlength=len(counts))
+        return counts
+
+    def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Cuts a range of rows into runs that store a bounded number of values."""
+        edges = self.matrix.indptr
+        while start < stop:
+            end = (
+                int(
+                    np.searchsorted(
+                        edges, min(int(edges[start]) + BATCH_ENTRIES, edges[-1]), "right"
+                    )
+                )
+                - 1
+            )
+            end = min(max(end, start + 1), start + BATCH_ENTRIES, stop)
+            yield start, end
+            start = end

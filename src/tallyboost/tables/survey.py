@@ -1,0 +1,107 @@
+"""Infers a training table's schema, the same however its rows are divided among ranks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.errors import XGBoostError
+from tallyboost.formulas.binning import MAX_CODE
+from tallyboost.model.schema import Categories, Schema
+from tallyboost.tables.arrays import on_device, to_numpy
+from tallyboost.tables.base import COARSE, Table
+
+Gather = Callable[[Any], list[Any]]
+
+
+def used_codes(table: Table, index: int) -> NDArray[np.int64]:
+    """The codes that occur in a column with a dictionary."""
+    codes = table.column(index)
+    with on_device(codes):
+        counts = np.bincount(codes.astype(np.int32) + 1) if len(codes) else np.zeros(1)
+    return np.flatnonzero(to_numpy(counts)[1:])
+
+
+def distinct_numbers(table: Table, index: int) -> NDArray[Any]:
+    """The values present in a column without a dictionary, ascending."""
+    values = table.column(index)
+    with on_device(values):
+        values = to_numpy(np.unique(values))
+    return values[(values == values) & (values != table.missing)]
+
+
+def are_codes(values: NDArray[Any], limit: int = MAX_CODE) -> NDArray[np.bool_]:
+    with np.errstate(invalid="ignore"):
+        return (values >= 0) & (values < limit) & (values.astype(np.float64) % 1 == 0)
+
+
+def _as_text(values: NDArray[Any]) -> NDArray[Any]:
+    return values if values.dtype == object else values.astype(str).astype(object)
+
+
+def find_codes(values: NDArray[Any], dictionary: NDArray[Any]) -> NDArray[np.int64]:
+    """Each value's place in the dictionary, or -1. A number matches the text that spells it."""
+    if (values.dtype == object) != (dictionary.dtype == object):
+        values, dictionary = _as_text(values), _as_text(dictionary)
+    places = {value: place for place, value in enumerate(dictionary.tolist())}
+    return np.array([places.get(value, -1) for value in values.tolist()], np.int64)
+
+
+def _categories(table: Table, index: int, gather: Gather) -> Categories:
+    """A dictionary that the user declared keeps its order, and so its codes; others are sorted."""
+    dictionary = table.dictionary(index)
+    if dictionary is None and table.names is None:
+        codes = np.unique(np.concatenate(gather(distinct_numbers(table, index))))
+        if not are_codes(codes).all():
+            raise XGBoostError(
+                f"Column {index} is categorical, so it must hold whole numbers from 0 to "
+                f"{MAX_CODE - 1}, but it has {codes[~are_codes(codes)][0]}. A frame takes any values."
+            )
+        return Categories(None, codes.astype(np.int32))
+    if dictionary is None:
+        from tallyboost.tables.series import as_dictionary
+
+        used = as_dictionary(distinct_numbers(table, index))
+    else:
+        used = dictionary[used_codes(table, index)]
+    declared, parts = zip(
+        *gather((dictionary if table.is_declared(index) else None, used)), strict=True
+    )
+    parts = tuple(part for part in parts if len(part)) or parts[:1]
+    is_text = any(part.dtype == object for part in parts)
+    used = np.unique(np.concatenate([_as_text(part) if is_text else part for part in parts]))
+    agreed = all(own is not None and np.array_equal(own, declared[0]) for own in declared)
+    values = declared[0] if agreed else used
+    if len(values) > MAX_CODE:
+        raise XGBoostError(f"Column {table.name_of(index)} has more than {MAX_CODE} categories.")
+    return Categories(
+        values if len(values) else None, np.sort(find_codes(used, values)).astype(np.int32)
+    )
+
+
+def _origin(values: NDArray[np.float64]) -> float | None:
+    """The middle value, if subtracting it keeps apart a good many that float32 would merge."""
+    distinct = np.unique(values[abs(values) < 1e37])
+    if len(distinct) < 2 or abs(origin := distinct[len(distinct) // 2]) < COARSE:
+        return None
+    plain, shifted = (
+        len(np.unique(own.astype(np.float32))) for own in (distinct, distinct - origin)
+    )
+    return float(origin) if shifted > plain + plain // 20 else None
+
+
+def survey(
+    table: Table, types: list[str] | None, sample: NDArray[np.int64], gather: Gather
+) -> Schema:
+    """`sample` is this rank's rows of a sample of the whole table."""
+    kinds = types or table.types or []
+    own = {i for i, kind in enumerate(kinds) if kind == "c" or table.dictionary(i) is not None}
+    categorical = sorted(set().union(*gather(own)))
+    categories = {index: _categories(table, index, gather) for index in categorical}
+    origins = {}
+    for index in sorted(set().union(*gather(table.coarse_columns(sample))) - set(categories)):
+        values = np.concatenate(gather(to_numpy(table.column(index, sample)).astype(np.float64)))
+        if (origin := _origin(values[values != table.missing])) is not None:
+            origins[index] = origin
+    return Schema(table.n_columns, categories, origins)
