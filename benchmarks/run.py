@@ -1,16 +1,17 @@
 """Times tallyboost beside its peers, and prints a Markdown table.
 
-python benchmarks/run.py [--device cuda] [--threads N] [--repeats N] [--only TEXT]
+python benchmarks/run.py [--device cuda] [--threads N] [--repeats N] [--only PATTERN]
 """
 
 import argparse
 import importlib.util
 import math
+import re
 import time
 
 import numpy as np
 import xgboost
-from workloads import CASES, make_table
+from workloads import CASES, make_frame, make_sparse, make_table
 
 import tallyboost
 
@@ -72,11 +73,17 @@ def fit(contestant, data, label, case, rounds, options):
 
 def run_case(case, missing_share, contestants, options):
     """Prints the case's line and returns how long tallyboost's warm-up took."""
-    xp = importlib.import_module("cupy" if options.device == "cuda" else "numpy")
-    data, label = make_table(case, missing_share, xp)
-    if xp is not np:
+    columns = list(contestants)
+    if case.form != "array":
+        data, label = make_sparse(case) if case.form == "CSR" else make_frame(case, missing_share)
+        contestants = {name: contestants[name] for name in ("tallyboost", "XGBoost")}
+    elif options.device == "cpu":
+        data, label = make_table(case, missing_share)
+    else:
+        cupy = importlib.import_module("cupy")
+        data, label = make_table(case, missing_share, cupy)
         data, label = (data.get(), label.get()) if case.whole_fit else (data, label)
-        xp.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_memory_pool().free_all_blocks()
     few = min(case.rows, 100_000, 20_000_000 // case.columns)
     warm_up = {
         name: fit(contestant, data[:few], label[:few], case._replace(whole_fit=True), 2, options)[0]
@@ -90,7 +97,9 @@ def run_case(case, missing_share, contestants, options):
             best[name] = min(best[name], seconds)
             losses[name] = log_loss(contestant[2](booster, data[:LOSS_ROWS]), label[:LOSS_ROWS])
     unit, scale = ("s", 1) if case.whole_fit else ("ms a round", 1000 / case.rounds)
-    cells = [f"{best[name] * scale:.3g} ({losses[name]:.4f})" for name in contestants]
+    cells = [
+        f"{best[name] * scale:.3g} ({losses[name]:.4f})" if name in best else "" for name in columns
+    ]
     ours = best.pop("tallyboost")
     ratio = min(best.values()) / ours
     row = [
@@ -111,7 +120,7 @@ def main():
     parser.add_argument("--device", choices=CASES, default="cpu")
     parser.add_argument("--threads", type=int, default=0, help="0 is all cores")
     parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
-    parser.add_argument("--only", default="", help="cases whose name contains this")
+    parser.add_argument("--only", default="", help="a pattern for the names of cases")
     parser.add_argument("--missing", type=float, nargs="+", default=[0, 0.1])
     options = parser.parse_args()
     contestants = {"tallyboost": xgboost_style(tallyboost), "XGBoost": xgboost_style(xgboost)}
@@ -126,7 +135,7 @@ def main():
         run_case(case, missing_share, contestants, options)
         for case in CASES[options.device]
         for missing_share in options.missing
-        if options.only in case.name
+        if re.search(options.only, case.name) and not (case.form == "CSR" and missing_share)
     )
     print(f"\nNot counted above: {warm_up:.1f} s of warm-up fits, which compile or load kernels.")
 

@@ -84,7 +84,7 @@ def test_feature_types_mark_columns_of_codes(writer, reader):
     read = reader.Booster(model_file=written.save_raw())
     np.testing.assert_allclose(read.inplace_predict(data), written.inplace_predict(data), atol=1e-5)
     assert 1 in trees_of(reader.train({}, matrices[reader], 1, xgb_model=read))[-1]["split_type"]
-    with pytest.raises(tb.XGBoostError, match="whole numbers from 0.*-2"):
+    with pytest.raises(tb.XGBoostError, match=r"whole numbers from 0.*-2"):
         fit(data - 2, label, feature_types=kinds)
 
 
