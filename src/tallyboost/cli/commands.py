@@ -1,0 +1,69 @@
+"""The commands' arguments and help. Each imports what does its work only when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+app = Typer(
+    help="Train gradient-boosted trees on a table in files, and predict with them.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A Parquet, Arrow, CSV or LIBSVM file, glob or folder.")
+]
+Params = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="An XGBoost parameter; can be repeated.")
+]
+Quiet = Annotated[bool, Option("--quiet", help="Print only warnings and errors.")]
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The model: JSON if .json, else UBJSON.")],
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="What to predict; LIBSVM files have their own.")
+    ] = None,
+    valid: Annotated[
+        str | None, Option(metavar="DATA", help="A table to score after each round.")
+    ] = None,
+    param: Params = None,
+    rounds: Annotated[int, Option(min=1, metavar="N", help="Boosting rounds.")] = 100,
+    early_stopping: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Keep the best round once N more are no better."),
+    ] = None,
+    weight: Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Not a feature; can be repeated.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Categories, whatever they look like; can be repeated."),
+    ] = None,
+    quiet: Quiet = False,
+) -> None:
+    """Train a model. The objective follows the label unless --param objective=... is given."""
+    from tallyboost.cli import fitting
+
+    roles = fitting.Roles(label, weight, ignore or [], categorical or [])
+    fitting.fit(data, valid, out, roles, param or [], rounds, early_stopping, quiet=quiet)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A JSON or UBJSON model.")],
+    data: Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The predictions: .csv or .parquet.")],
+    param: Params = None,
+    quiet: Quiet = False,
+) -> None:
+    """Write a prediction for each row of DATA, in order."""
+    from tallyboost.cli import predicting
+
+    predicting.predict(model, data, out, param or [], quiet=quiet)

@@ -1,0 +1,52 @@
+"""The entry point, which turns every error and warning into one line on standard error."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from tallyboost.errors import XGBoostError
+
+_INSTALL = "The command line needs the `files` extra: pip install 'tallyboost[files]'."
+
+
+def say(message: object) -> None:
+    """One line, in which no text from a file can act on the terminal."""
+    line = " ".join(str(message).splitlines())
+    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"Warning: {message}")
+
+
+def _fail(message: object, status: int = 1) -> NoReturn:
+    say(f"Error: {message}")
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        import typer
+    except ImportError:
+        _fail(f"No module named 'typer'. {_INSTALL}")
+    from tallyboost.cli.commands import app
+
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = _show_warning
+        try:
+            status = app(arguments, prog_name="tallyboost", standalone_mode=False)
+        except (XGBoostError, OSError) as error:
+            _fail(error)
+        except ModuleNotFoundError as error:
+            _fail(f"{error}. {_INSTALL}" if error.name == "pyarrow" else error)
+        except (KeyboardInterrupt, typer.Abort):
+            status = 130
+        except Exception as error:
+            if hasattr(error, "format_message"):  # Typer does not export its class of usage errors
+                _fail(f"{error.format_message()} See --help.", 2)
+            _fail(f"{type(error).__name__}: {error}")
+    if status:
+        _fail("Interrupted.", status)

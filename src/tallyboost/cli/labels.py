@@ -1,0 +1,107 @@
+"""From a label column to an objective, and from its classes to numbers."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tallyboost.boosting.objectives import find_objective
+from tallyboost.errors import XGBoostError
+
+CLASSES = "tallyboost_classes"
+"""The model's attribute that holds the original labels, as a JSON list in the order of outputs."""
+
+MOST_CLASSES = 30  # whole numbers with more distinct values than this are amounts
+ROWS_PER_CLASS = 5  # and so are those whose values hardly repeat
+
+
+class Task(NamedTuple):
+    objective: str
+    classes: list[Any] | None
+    reason: str
+
+    def attributes(self) -> dict[str, str]:
+        return {CLASSES: json.dumps(self.classes)} if self.classes else {}
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def complete(column: pa.ChunkedArray, description: str) -> pa.ChunkedArray:
+    """A label or weight column as plain numbers, truth values or text, with none missing."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if is_numeric(kind) and not pa.types.is_integer(kind):
+        column = column.cast(kind).cast(pa.float64())
+    elif is_numeric(kind) or kind == pa.bool_():
+        column = column.cast(kind)
+    elif kind in (pa.string(), pa.large_string(), pa.string_view()):
+        column = column.cast(pa.string())
+    else:
+        raise XGBoostError(f"{description} holds {kind} values, but must hold numbers or text.")
+    if (row := pc.index(pc.is_null(column, nan_is_null=True), True).as_py()) >= 0:
+        raise XGBoostError(f"{description} is missing in data row {row + 1}; fill or remove it.")
+    return column
+
+
+def _guess(values: list[Any], n_rows: int, numeric: bool, description: str) -> tuple[str, str]:
+    if numeric and not all(isinstance(value, int) for value in values):
+        return "reg:squarederror", "has fractions"
+    repeats = n_rows >= ROWS_PER_CLASS * len(values)
+    if len(values) <= 2:
+        return "binary:logistic", f"has only {' and '.join(map(repr, values))}"
+    if numeric and not (repeats and len(values) <= MOST_CLASSES):
+        return "reg:squarederror", f"has {len(values):,} different numbers"
+    if not repeats and len(values) > MOST_CLASSES:
+        raise XGBoostError(
+            f"{description} is text with {len(values):,} different values in {n_rows:,} rows, "
+            f"such as {values[0]!r}. If they are classes, add --param objective=multi:softprob."
+        )
+    return "multi:softprob", f"has {len(values):,} classes"
+
+
+def choose_task(label: pa.ChunkedArray, objective: str | None, description: str) -> Task:
+    values, numeric = label.unique().sort().to_pylist(), is_numeric(label.type)
+    if label.type == pa.float64() and all(value.is_integer() for value in values):
+        values = sorted(set(map(int, values)))
+    if objective is None:
+        objective, finding = _guess(values, len(label), numeric, description)
+        reason = f"as the label {finding}; --param objective=... overrides it"
+    else:
+        objective, reason = find_objective(objective).name, "as given"
+    if objective.startswith("multi:"):
+        if len(values) < 2:
+            raise XGBoostError(f"{description} is always {values[0]!r}; {objective} needs classes.")
+        return Task(objective, values, reason)
+    shares = numeric and values[0] >= 0 and values[-1] <= 1
+    if objective.startswith("binary:") and not shares:
+        if len(values) > 2:
+            raise XGBoostError(
+                f"{description} has {len(values):,} different values, but {objective} takes two. "
+                "Use multi:softprob for classes, or reg:squarederror for amounts."
+            )
+        return Task(objective, values, reason)
+    return Task(objective, None, reason)
+
+
+def as_numbers(column: pa.ChunkedArray, description: str) -> NDArray[np.float64]:
+    if column.type == pa.string():
+        raise XGBoostError(f"{description} must be numbers, but has {column[0].as_py()!r}.")
+    return column.cast(pa.float64(), safe=False).to_numpy()
+
+
+def encode(label: pa.ChunkedArray, task: Task, description: str) -> NDArray[np.float64]:
+    if task.classes is None:
+        return as_numbers(label, f"{description}, for {task.objective},")
+    codes, distinct = {value: code for code, value in enumerate(task.classes)}, label.unique()
+    for value in (values := distinct.to_pylist()):
+        if value not in codes:
+            raise XGBoostError(
+                f"{description} has {value!r} in data row {pc.index(label, value).as_py() + 1}, "
+                "a class that the training data lacks."
+            )
+    positions = pc.index_in(label, distinct).to_numpy()
+    return np.array([codes[value] for value in values], np.float64)[positions]

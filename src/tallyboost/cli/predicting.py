@@ -1,0 +1,91 @@
+"""What `tallyboost predict` does."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+from numpy.typing import NDArray
+
+from tallyboost.booster import Booster
+from tallyboost.cli import features, labels
+from tallyboost.cli.arguments import check_output, parse_params
+from tallyboost.cli.console import say
+from tallyboost.errors import XGBoostError
+from tallyboost.files import replace_file
+from tallyboost.matrix import DMatrix
+from tallyboost.tables.readers import read_table
+
+# Spreadsheets run a cell that starts like this as a formula, even in quotes.
+_FORMULA = r"^([\t\r\n]|\s*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}])"
+_SIGNED_NUMBER = r"^[-+]\d+(\.\d+)?$"
+
+
+def _stored(booster: Booster, attribute: str) -> Any:
+    return json.loads(booster.attr(attribute) or "null")
+
+
+def _features_of(booster: Booster) -> features.Features:
+    names, kinds = booster.feature_names, booster.feature_types
+    text = [name for name, kind in zip(names or (), kinds or (), strict=False) if kind == "c"]
+    return features.Features(booster.num_features(), names, text, _stored(booster, features.DATES))
+
+
+def _as_table(booster: Booster, outputs: NDArray[np.float32]) -> pa.Table:
+    """`outputs` is [row, output]. A classifier gives its likeliest class, then probabilities."""
+    objective, width = booster._state.params.objective, outputs.shape[1]
+    if objective == "binary:logistic" and width == 1:
+        outputs = np.hstack([1 - outputs, outputs])
+    elif not objective.startswith("multi:"):
+        names = [f"prediction_{index}" for index in range(width)] if width > 1 else ["prediction"]
+        return pa.table(list(outputs.T), names=names)
+    classes = _stored(booster, labels.CLASSES)
+    if objective == "multi:softmax":
+        codes = outputs[:, 0].astype(np.int64)
+        return pa.table({"prediction": np.array(classes)[codes] if classes else codes})
+    classes = classes or list(range(outputs.shape[1]))
+    outputs = outputs[:, : len(classes)]  # a binary model may have seen one class only
+    columns = {"prediction": np.array(classes)[outputs.argmax(axis=1)]}
+    for value, probabilities in zip(classes, outputs.T, strict=True):
+        name = str(value).lower() if isinstance(value, bool) else value
+        columns[f"probability_{name}"] = probabilities
+    return pa.table(columns)
+
+
+def _write_csv(table: pa.Table, sink: pa.NativeFile) -> None:
+    """Text that a spreadsheet would run gets an apostrophe before it, which keeps it text."""
+    if (text := table[0]).type == pa.string():
+        harmless = pc.match_substring_regex(text, _SIGNED_NUMBER)
+        text = pc.if_else(harmless, text, pc.replace_substring_regex(text, _FORMULA, r"'\1"))
+        table = table.set_column(0, table.column_names[0], text)
+    pyarrow.csv.write_csv(table, sink)
+
+
+WRITERS = {".csv": _write_csv, ".parquet": pyarrow.parquet.write_table}
+
+
+def predict(model: Path, data: str, out: Path, settings: list[str], *, quiet: bool) -> None:
+    params = parse_params(settings)
+    if unused := set(params) - {"device", "nthread"}:
+        raise XGBoostError(f"predict takes --param device and nthread only, not {min(unused)}.")
+    check_output(out, [data], model)
+    if out.suffix.lower() not in WRITERS:
+        raise XGBoostError(f"--out {out} must end in {' or '.join(WRITERS)}.")
+    booster = Booster(params, model_file=model)
+    wanted = _features_of(booster)
+    loaded = read_table(data, categorical=wanted.text, columns=wanted.names)
+    rounds = 0 if booster.attr("best_iteration") is None else booster.best_iteration + 1
+    outputs = booster.predict(
+        DMatrix(features.select(loaded.table, wanted, data)),
+        iteration_range=(0, rounds),
+        strict_shape=True,
+    )
+    sink = pa.BufferOutputStream()
+    WRITERS[out.suffix.lower()](_as_table(booster, outputs), sink)
+    replace_file(out, sink.getvalue().to_pybytes())
+    if not quiet:
+        say(f"Saved {out}: {len(outputs):,} rows.")

@@ -1,0 +1,215 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+import tallyboost
+from tallyboost.cli import main
+
+ROWS = 120
+SIZE = np.arange(ROWS) % 12
+CITY = np.array(["Oslo", "Lima", "007", "Pune", "Rome"])[np.arange(ROWS) % 5]
+TRAIN = "train data.csv --label y --out model.json --rounds 20"
+PREDICT = "predict model.json data.csv --out out.csv"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command line and returns what it said. A failure must be one last line."""
+
+    def run(line, *, fails=False):
+        try:
+            main(line.split())
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        said = capsys.readouterr().err
+        assert bool(status) == fails, said
+        if fails:
+            assert said.startswith("Error: ") and said.count("\n") == 1, said
+        return said
+
+    return run
+
+
+def save(name="data.csv", /, **columns):
+    write = pq.write_table if name.endswith(".parquet") else pyarrow.csv.write_csv
+    write(pa.table(columns), name)
+
+
+def predicted(name="out.csv"):
+    read = pq.read_table if name.endswith(".parquet") else pyarrow.csv.read_csv
+    return read(name).to_pydict()
+
+
+@pytest.mark.parametrize(
+    ("classes", "objective"),
+    [
+        (["no", "yes"], "binary:logistic"),
+        ([False, True], "binary:logistic"),
+        ([-1, 1], "binary:logistic"),
+        ([0, 1], "binary:logistic"),
+        (["only"], "binary:logistic"),
+        ([10, 20, 30], "multi:softprob"),
+        (["a", "b, c", "é"], "multi:softprob"),
+    ],
+)
+def test_classes_choose_the_objective_and_come_back_as_they_were(run, classes, objective):
+    label = [classes[size % len(classes)] for size in SIZE]
+    save(size=SIZE, y=label)
+    said = run(TRAIN)
+    assert f"Objective: {objective}" in said and "20/20" in said
+    run(PREDICT)
+    result = predicted()
+    assert result["prediction"] == label
+    assert list(result)[1:] == [f"probability_{str(value).lower()}" for value in classes]
+
+
+def test_amounts_are_regressed_as_by_the_library(run):
+    save("data.parquet", size=SIZE, y=SIZE / 8)
+    assert "reg:squarederror" in run(f"{TRAIN} --param max_depth=2".replace("csv", "parquet"))
+    assert run(f"{PREDICT} --quiet".replace("csv", "parquet")) == ""
+    matrix = tallyboost.DMatrix(SIZE[:, None], SIZE / 8)
+    expected = tallyboost.train({"max_depth": 2}, matrix, 20).predict(matrix)
+    assert predicted("out.parquet") == {"prediction": expected.tolist()}
+
+
+def test_a_given_objective_wins(run):
+    save(size=SIZE, y=SIZE % 3 * 10)
+    run(f"{TRAIN} --param objective=multi:softmax")
+    run(PREDICT)
+    assert predicted() == {"prediction": (SIZE % 3 * 10).tolist()}
+    run(f"{TRAIN} --param objective=reg:squarederror")
+    run(PREDICT)
+    np.testing.assert_allclose(predicted()["prediction"], SIZE % 3 * 10, atol=0.5)
+
+
+def test_prediction_takes_columns_by_name_and_reads_categories_as_text(run):
+    save(size=SIZE, city=CITY, y=(CITY == "007"))
+    assert "Categorical: city." in run(TRAIN)
+    Path("data.csv").write_text("note;CITY;size\n1;007;3\noops;007;4\n")
+    assert "Warning" not in run(PREDICT)
+    assert predicted()["prediction"] == [True, True]
+    Path("data.csv").write_text("city,sizes\nOslo,3\n")
+    assert "no column 'size'" in run(PREDICT, fails=True)
+
+
+def test_columns_can_be_weights_ignored_or_categorical(run):
+    ticket = [*map(str, range(ROWS - 1)), "lost"]
+    label = np.where(np.arange(ROWS) < 60, SIZE % 2, 1 - SIZE % 2)
+    save(ticket=ticket, size=SIZE, w=np.arange(ROWS) // 60, y=label)
+    assert "'lost' in data row 120" in run(TRAIN, fails=True)
+    run(f"{TRAIN} --ignore ticket --categorical size --weight w")
+    booster = tallyboost.Booster(model_file="model.json")
+    assert (booster.feature_names, booster.feature_types) == (["size"], ["c"])
+    save("new.parquet", size=[2, 3])
+    run("predict model.json new.parquet --out out.csv")
+    assert predicted()["prediction"] == [1, 0]
+
+
+def test_a_date_column_must_stay_dates(run):
+    save(day=np.datetime64("2024-01-01") + SIZE, y=SIZE > 5)
+    run(TRAIN)
+    Path("data.csv").write_text("day\n06.01.2024\n07.01.2024\n")
+    run(PREDICT)
+    assert predicted()["prediction"] == [False, True]
+    save(day=[45297])
+    assert "held dates" in run(PREDICT, fails=True)
+
+
+def test_early_stopping_keeps_the_best_round(run):
+    save(size=SIZE, y=np.where(SIZE > 5, "a", "b"))
+    save("valid.csv", y=np.where(SIZE > 5, "b", "a"), size=SIZE)
+    assert "valid-logloss" in run(f"{TRAIN} --valid valid.csv --early-stopping 3")
+    assert tallyboost.Booster(model_file="model.json").num_boosted_rounds() == 1
+    save("valid.csv", y=["a", "c"], size=[1, 2])
+    assert "'c' in data row 2" in run(f"{TRAIN} --valid valid.csv", fails=True)
+
+
+def test_libsvm_has_its_own_labels_and_is_padded(run):
+    Path("data.svm").write_text("+1 1:1 5:2\n-1 1:3\n" * 20)
+    Path("new.svm").write_text("0 1:3\n")
+    run("train data.svm --out model.ubj --rounds 5")
+    run("predict model.ubj new.svm --out out.csv")
+    assert predicted()["prediction"] == [-1]
+    Path("new.svm").write_text("0 9:3\n")
+    assert "index 9" in run("predict model.ubj new.svm --out out.csv", fails=True)
+
+
+def test_a_model_without_names_takes_columns_in_order(run):
+    booster = tallyboost.train({}, tallyboost.DMatrix(SIZE[:, None], SIZE), 3)
+    booster.save_model("model.json")
+    save(size=SIZE)
+    run(PREDICT)
+    np.testing.assert_allclose(predicted()["prediction"], booster.inplace_predict(SIZE[:, None]))
+    save(size=SIZE, y=SIZE)
+    assert "no names" in run(PREDICT, fails=True)
+
+
+def test_a_label_cannot_become_a_formula(run):
+    save(size=SIZE, y=np.array(["=1+1", "@x", "-a", "plain"])[SIZE % 4])
+    run(TRAIN)
+    run(PREDICT)
+    assert predicted()["prediction"][:4] == ["'=1+1", "'@x", "'-a", "plain"]
+    run("predict model.json data.csv --out out.parquet")
+    assert predicted("out.parquet")["prediction"][0] == "=1+1"
+
+
+def test_a_warning_is_one_line(run):
+    save(city=["Oslo", "OSLO"] * 20, y=[0, 1] * 20)
+    [line] = run(f"{TRAIN} --quiet").splitlines()
+    assert line.startswith("Warning: Column 'city'")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train data.csv --label y", "--out"),
+        ("train data.csv --out model.json", "--label must name"),
+        ("train absent.csv --label y --out model.json", "absent.csv"),
+        (f"{TRAIN} --label sise", "Did you mean 'size'?"),
+        (f"{TRAIN} --label holes", "missing in data row 2"),
+        (f"{TRAIN} --label name", "objective=multi:softprob"),
+        (f"{TRAIN} --label name --param objective=reg:squarederror", "must be numbers"),
+        (f"{TRAIN} --param objective=binary:logistic", "takes two"),
+        (f"{TRAIN} --param max_dept=3", "Did you mean 'max_depth'?"),
+        (f"{TRAIN} --param max_depth", "NAME=VALUE"),
+        (f"{TRAIN} --param num_class=2", "num_class=2"),
+        (f"{TRAIN} --early-stopping 3", "--valid"),
+        (f"{TRAIN} --out absent/model.json", "no folder"),
+        (f"{TRAIN} --out .", "is a folder"),
+        (f"{TRAIN} --out link.csv", "overwrite the input"),
+        ("predict absent.json data.csv --out out.csv", "absent.json"),
+        ("predict data.csv data.csv --out out.csv", "data.csv"),
+        ("predict model.json *.csv --out data.csv", "overwrite the input"),
+        ("predict model.json data.csv --out out.xlsx", ".csv or .parquet"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(run, line, message):
+    save(size=SIZE, holes=[1, None] * 60, name=[f"n{row}" for row in range(ROWS)], y=SIZE % 3)
+    os.symlink("data.csv", "link.csv")
+    assert message in run(line, fails=True)
+    assert sorted(os.listdir()) == ["data.csv", "link.csv"]
+
+
+def test_a_missing_typer_names_the_extra(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "typer", None)
+    assert "tallyboost[files]" in run("--help", fails=True)
+
+
+def test_help_imports_no_reader():
+    command = [sys.executable, "-X", "importtime", "-m", "tallyboost", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "predict" in done.stdout
+    assert "pyarrow" not in done.stderr and "duckdb" not in done.stderr
