@@ -36,7 +36,6 @@ tallyboost.train(params, matrix, ROUNDS, callbacks=[on_device])
 on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
     1 if sys.platform == "darwin" else 1024
 )
-print(
-    f"{device}: binning {binned - start:.1f} s, {(time.perf_counter() - binned) / ROUNDS:.2f} s a round; "
-    f"peak {on_host / 1e9:.2f} GB on the host and {on_device.peak / 1e9:.2f} GB on the device"
-)
+each = (time.perf_counter() - binned) / ROUNDS
+print(f"{device}: binning {binned - start:.1f} s, then {each:.2f} s a round")
+print(f"Peak: {on_host / 1e9:.2f} GB on the host, {on_device.peak / 1e9:.2f} GB on the device")

@@ -202,7 +202,7 @@ class DMatrix:
         return Categories(*self._dataset.reading())
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
-        """A new matrix of these rows. With `allow_groups` it may be of one that has query groups."""
+        """A new matrix of these rows. One that has query groups needs `allow_groups`."""
         table, dataset = self._raw_table("slice"), self._dataset
         if dataset.info.qid is not None and not allow_groups:
             raise XGBoostError("Slicing may cut query groups apart; pass allow_groups=True.")
@@ -254,7 +254,7 @@ class QuantileDMatrix(DMatrix):
         given = _info_among(locals())
         if ref is not None and not isinstance(ref, DMatrix):
             raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
-        reopen, reference = reopener(data, missing, given), ref and ref._dataset
+        reopen, reference = reopener(data, missing, given), None if ref is None else ref._dataset
         table, n_threads = (
             _open(data, missing, given, enable_categorical),
             params.check("nthread", nthread or 0),

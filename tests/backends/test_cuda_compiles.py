@@ -83,7 +83,7 @@ def test_every_kernel_compiles_to_ptx(monkeypatch):
         assert ".entry" in ptx and ".approx" not in ptx and ".ftz" not in ptx
 
     formulas = {f for f in COMPILED if f.__module__.startswith("tallyboost.formulas")}
-    assert {f.__name__ for f in formulas - reached} <= {"count_sparse"}
+    assert not formulas - reached
     names = {(f.__module__, f.__qualname__.split(".")[0]) for f in reached}
     for module in (histogram, listing, loops, search):
         own = [f for f in vars(module).values() if getattr(f, "__module__", "") == module.__name__]

@@ -61,7 +61,7 @@ def _take_members(nodes: NDArray[Any], sets: NDArray[np.int32], bins: Bins) -> N
     """The categories that go right at each categorical split, whose records this completes."""
     splits = np.flatnonzero(nodes["n_members"])
     values, parts, taken = nodes["value"][splits], [], 0
-    for index in np.flatnonzero(nodes["n_members"][splits] == IN_SET):
+    for index in np.flatnonzero(nodes["n_members"][splits] == IN_SET).tolist():
         feature, source = nodes["feature"][splits[index]], values.view(np.int32)[index]
         cuts = bins.cuts[bins.offsets[feature] : bins.offsets[feature + 1]]
         words = sets[:, source].astype("<i4").view(np.uint8)

@@ -46,6 +46,8 @@ class Page(NamedTuple):
     starts: Array  # int64 [row + 1] into `cells`; empty without sparse features
     cells: Array  # int32: the histogram cell of each stored value, ascending within a row
     spans: Array  # int32 [sparse feature, 2]: its first cell and its number of bins
+    holders: Array  # int32: the rows that store each sparse feature, ascending; for CPU routing
+    holder_starts: Array  # int64 [sparse feature + 1]; empty on a page binned for a GPU
 
 
 class Coded(NamedTuple):

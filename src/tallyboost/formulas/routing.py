@@ -22,6 +22,11 @@ from tallyboost.formulas.primitives import (
 
 
 @compiled
+def is_in_run(code: Int, first: Int, count: Int) -> Int:
+    return i64(u32(code - first) < u32(count))
+
+
+@compiled
 def child_for(route: Any, code: Int, sets: Array) -> Int:
     """`count` codes from `first` go right: missing is the highest code, so one run covers it.
 
@@ -31,7 +36,7 @@ def child_for(route: Any, code: Int, sets: Array) -> Int:
     left, _, first, count = route
     if first < 0:
         return left + ((sets[at(code >> 5), at(-1 - first)] >> (code & 31)) & 1)
-    return left + i64((u32(code - first) < u32(max(count, i32(1)))) | (i32(code + count) == 0))
+    return left + (is_in_run(code, first, max(count, i32(1))) | i64(i32(code + count) == 0))
 
 
 @compiled

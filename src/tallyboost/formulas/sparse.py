@@ -6,14 +6,6 @@ from tallyboost.formulas.primitives import Array, Int, at, compiled
 
 
 @compiled
-def count_sparse(_: Int, row: Int, batch: Batch, is_sparse: Array, counts: Array) -> None:
-    count = 0
-    for entry in range(batch.starts[row], batch.starts[row + 1]):
-        count += is_sparse[at(batch.indices[at(entry)])]
-    counts[batch.start + row] = count
-
-
-@compiled
 def encode_sparse(_: Int, row: Int, batch: Batch, bins: Bins, page: Page, marks: Array) -> None:
     position = page.starts[batch.start + row]
     for entry in range(batch.starts[row], batch.starts[row + 1]):

@@ -70,7 +70,8 @@ def write_schema(schema: Schema, forest: Forest) -> tuple[dict[str, str], Forest
 
 def write_categories(schema: Schema) -> dict[str, Any]:
     known = {f: own.values for f, own in schema.categories.items() if own.values is not None}
-    columns, orders = [], [np.empty(0, np.int32)]
+    columns: list[dict[str, Any]] = []
+    orders = [np.empty(0, np.int32)]
     for feature in range(schema.n_features if known else 0):
         values = known.get(feature, np.empty(0, object))
         orders.append(np.argsort(values, kind="stable").astype(np.int32))

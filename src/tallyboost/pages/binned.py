@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from tallyboost.backends.base import Backend, divide_up
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.formulas.binning import MISSING, TOO_WIDE, WORD, ZERO, encode
-from tallyboost.formulas.bundles import Bins, Page
-from tallyboost.formulas.sparse import count_sparse, encode_sparse
+from tallyboost.formulas.bundles import Batch, Bins, Page
+from tallyboost.formulas.primitives import Array, Int, at
+from tallyboost.formulas.sparse import encode_sparse
 from tallyboost.model.forest import Forest
 from tallyboost.model.schema import Blanks
 from tallyboost.tables.features import Features, SparseFeatures
@@ -27,11 +28,49 @@ def page_ranges(n_rows: int) -> list[range]:
     return [range(start, min(start + PAGE_ROWS, n_rows)) for start in starts]
 
 
-def _row_starts(table: Features, rows: range, is_sparse: NDArray[np.bool_]) -> NDArray[np.int64]:
-    starts, host = np.zeros(len(rows) + 1 if is_sparse.any() else 0, np.int64), CpuBackend(1)
-    for batch in table.batches(host, rows.start, rows.stop) if len(starts) else ():
-        host.each(count_sparse, 1, batch.n_rows, batch, is_sparse.view(np.uint8), starts[1:])
-    return np.cumsum(starts, out=starts)
+def _count_sparse(
+    _: Int,
+    __: Int,
+    batch: Batch,
+    sparse_of: Array,
+    by_row: Array,
+    by_feature: Array,
+    holders: Array,
+) -> None:
+    """Counts stored values; or, given room for `holders`, lists their rows from `by_feature` on."""
+    for row in range(batch.n_rows):
+        count = 0
+        for entry in range(batch.starts[row], batch.starts[row + 1]):
+            sparse = sparse_of[at(batch.indices[at(entry)])]
+            if sparse >= 0:
+                if len(holders) > 0:
+                    holders[at(by_feature[at(sparse)])] = batch.start + row
+                by_feature[at(sparse)], count = by_feature[at(sparse)] + 1, count + 1
+        by_row[batch.start + row] = count
+
+
+def _index_sparse(
+    table: Features, rows: range, sparse_of: NDArray[np.int32], for_cpu: bool
+) -> tuple[Array, Array, Array]:
+    """A page's `starts`, `holders` and `holder_starts`."""
+    n_sparse, host, holders = (
+        int(sparse_of.max(initial=-1)) + 1,
+        CpuBackend(1),
+        np.empty(0, np.int32),
+    )
+    starts = np.zeros(len(rows) + 1 if n_sparse else 0, np.int64)
+    holder_starts = np.zeros(n_sparse + 1, np.int64)
+
+    def sweep(by_feature: NDArray[np.int64]) -> None:
+        for batch in table.batches(host, rows.start, rows.stop) if n_sparse else ():
+            host.launch(_count_sparse, 1, batch, sparse_of, starts[1:], by_feature, holders)
+
+    sweep(holder_starts[1:])
+    holder_starts = np.cumsum(holder_starts)[: n_sparse + 1 if for_cpu and n_sparse else 0]
+    if len(holder_starts):
+        holders = np.empty(holder_starts[-1], np.int32)
+        sweep(holder_starts[:-1].copy())
+    return np.cumsum(starts), holders, holder_starts
 
 
 def _empty_page(
@@ -44,7 +83,9 @@ def _empty_page(
     place, sparse = np.empty_like(features), features[n_narrow + n_wide :]
     place[features] = np.concatenate([np.arange(n_narrow), ~np.arange(len(kinds) - n_narrow)])
     width = next((width for width in (WORD, 2 * WORD) if n_narrow <= width), PLANE)
-    starts = _row_starts(table, rows, kinds == SPARSE)
+    starts, holders, holder_starts = _index_sparse(
+        table, rows, ~place - n_wide, backend.device == "cpu"
+    )
     return Page(
         planes=backend.empty((divide_up(n_narrow, width), len(rows), width), np.uint8),
         columns=backend.empty((n_narrow, len(rows)), np.uint8),
@@ -56,6 +97,8 @@ def _empty_page(
         spans=backend.adopt(
             np.stack([bins.offsets[sparse], np.diff(bins.offsets)[sparse] - 1], axis=1)
         ),
+        holders=backend.adopt(holders),
+        holder_starts=backend.adopt(holder_starts),
     )
 
 

@@ -169,9 +169,9 @@ class QuantileDataset(Dataset):
         ):
             return features_of(table, self.plan(reading), reading)
         raise XGBoostError(
-            "This QuantileDMatrix has other cuts or categories than the model, and its table is gone "
-            "or changed, so results would be inexact. Build it with ref=<the training matrix>, "
-            "once that has its weights and with the same max_bin, or use a DMatrix."
+            "This QuantileDMatrix has other cuts or categories than the model, and its table is "
+            "gone or changed, so results would be inexact. Build it with ref=<the training "
+            "matrix>, once that has its weights and with the same max_bin, or use a DMatrix."
         )
 
     def bins(self, reading: Reading, max_bin: int) -> Bins:

@@ -25,9 +25,11 @@ def dense_batch(block: Array, missing: float, start: int, backend: Backend) -> B
     """A contiguous float32 block as a batch on the backend's device."""
     (n_rows, n_columns), by_row = block.shape, block.flags.c_contiguous
     values = backend.stage("values", (block if by_row else block.T).reshape(-1))
-    unused = (backend.scratch("nothing", (0,), dtype) for dtype in ("i8", "i4", "f4"))
-    steps = (n_columns, 1) if by_row else (1, n_rows)
-    return Batch(values, n_rows, *steps, missing, start, *unused)
+    starts, indices, absent = (
+        backend.scratch("nothing", (0,), kind) for kind in ("i8", "i4", "f4")
+    )
+    row_step, column_step = (n_columns, 1) if by_row else (1, n_rows)
+    return Batch(values, n_rows, row_step, column_step, missing, start, starts, indices, absent)
 
 
 class Features(ABC):

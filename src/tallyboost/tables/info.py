@@ -151,7 +151,7 @@ def _query_ids(name: str, value: Any, n_rows: int) -> NDArray[Any]:
 
 
 def updated(info: Info, given: dict[str, Any], n_rows: int, n_columns: int) -> Info:
-    """With the given `ARGUMENTS` checked and put in. None leaves one, and an empty one clears it."""
+    """With the given `ARGUMENTS` checked and put in. None leaves one; an empty one clears it."""
     checks: dict[str, Callable[[str, Any], Any]] = {
         "label": lambda name, value: per_row(value, name, n_rows),
         "weight": lambda name, value: check_weights(value, name, n_rows),
@@ -174,7 +174,7 @@ def updated(info: Info, given: dict[str, Any], n_rows: int, n_columns: int) -> I
             clears = (
                 n_rows > 0
                 and isinstance(value, Sized)
-                and getattr(value, "ndim", 1)
+                and getattr(value, "ndim", 1) != 0
                 and len(value) == 0
             )
             new["qid" if name == "group" else name] = (

@@ -136,7 +136,7 @@ def _category_recoder(
                 and (known.seen is None or len(known.seen))
             ):
                 raise XGBoostError(
-                    f"Column {table.name_of(index)} holds text, but the model knows only codes for it."
+                    f"Column {table.name_of(index)} holds text, but the model knows only codes."
                 )
     is_known = codes >= 0 if known.seen is None else np.isin(codes, known.seen)
     lookup = np.append(np.where(is_known, codes, np.nan), np.nan).astype(np.float32)
@@ -157,7 +157,8 @@ def _number_recoder(table: Table, index: int, origin: float | None) -> Recoder |
                 numbers[code] = float(dictionary[code])
             except ValueError:
                 raise XGBoostError(
-                    f"Column {table.name_of(index)} was numeric in training, but holds {dictionary[code]!r}."
+                    f"Column {table.name_of(index)} was numeric in training, but holds "
+                    f"{dictionary[code]!r}."
                 ) from None
         return functools.partial(_by_code, (numbers - (origin or 0)).astype(np.float32))
     if origin is None:

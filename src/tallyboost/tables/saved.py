@@ -48,7 +48,8 @@ def save_table(path: str | os.PathLike[str], table: Any, info: dict[str, Any]) -
     else:
         arrays |= {key: getattr(table.matrix, key) for key in ("data", "indices", "indptr")}
     content = io.BytesIO()
-    np.savez(content, **{HEADER: np.frombuffer(msgspec.json.encode(header), np.uint8)}, **arrays)
+    first: dict[str, Any] = {HEADER: np.frombuffer(msgspec.json.encode(header), np.uint8)}
+    np.savez(content, **first, **arrays)
     replace_file(path, content.getbuffer())
 
 

@@ -15,6 +15,9 @@ from tallyboost.tables.base import COARSE, Table
 Gather = Callable[[Any], list[Any]]
 
 
+SPELLINGS = {"false": "0", "true": "1"}  # booleans are kept as integers
+
+
 def used_codes(table: Table, index: int) -> NDArray[np.int64]:
     """The codes that occur in a column with a dictionary."""
     codes = table.column(index)
@@ -43,7 +46,10 @@ def _as_text(values: NDArray[Any]) -> NDArray[Any]:
 def find_codes(values: NDArray[Any], dictionary: NDArray[Any]) -> NDArray[np.int64]:
     """Each value's place in the dictionary, or -1. A number matches the text that spells it."""
     if (values.dtype == object) != (dictionary.dtype == object):
-        values, dictionary = _as_text(values), _as_text(dictionary)
+        values, dictionary = (
+            np.array([SPELLINGS.get(text.lower(), text) for text in _as_text(own)], object)
+            for own in (values, dictionary)
+        )
     places = {value: place for place, value in enumerate(dictionary.tolist())}
     return np.array([places.get(value, -1) for value in values.tolist()], np.int64)
 
@@ -56,7 +62,7 @@ def _categories(table: Table, index: int, gather: Gather) -> Categories:
         if not are_codes(codes).all():
             raise XGBoostError(
                 f"Column {index} is categorical, so it must hold whole numbers from 0 to "
-                f"{MAX_CODE - 1}, but it has {codes[~are_codes(codes)][0]}. A frame takes any values."
+                f"{MAX_CODE - 1}, but it has {codes[~are_codes(codes)][0]}. Or use a frame."
             )
         return Categories(None, codes.astype(np.int32))
     if dictionary is None:

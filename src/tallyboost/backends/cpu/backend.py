@@ -152,8 +152,8 @@ class CpuBackend(Backend):
             picks = self._private("picks", (tile,), np.int64)
             counters = self._private("counters", (MAX_JOBS + 1,), np.int64)
             self.launch(
-                listing.route_and_list, n_tasks, page, work, level, growth.nodes,
-                growth.trees, not roots, sampled, lists, picks, counters,
+                listing.route_and_list, n_tasks, page, work, level, growth, not roots, lists, picks,
+                counters, self._private("rests", (growth.trees.capacity,), np.int32),
             )  # fmt: skip
 
         # Whole planes gather each row once. With few rows to go round, strips of one word give the
@@ -200,8 +200,10 @@ class CpuBackend(Backend):
         self.launch(search.search, len(level.jobs) * n_runs, n_runs, level, growth, running, gains)
 
     def add_trees(self, page: Page, growth: Growth, node_of: Array, margin: Array) -> None:
-        tables = growth.trees, growth.nodes
-        self.each(listing.add_leaf, len(margin), margin.shape[1], page, *tables, node_of, margin)
+        n_tasks, tile = self._tiles(*margin.shape)
+        places = self._private("places", (tile,), np.int32)
+        rests = self._private("rests", (growth.trees.capacity,), np.int32)
+        self.launch(listing.add_trees, n_tasks, tile, page, growth, node_of, margin, places, rests)
 
     def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
         places = self._private("places", (loops.WALK_ROWS,), np.int32)

@@ -7,10 +7,10 @@ then sorts its wanted rows by job into its own stretch of the list.
 from typing import NamedTuple
 
 from tallyboost.backends.cpu.loops import tile_of
-from tallyboost.formulas.binning import code_at
-from tallyboost.formulas.bundles import TREE, Level, Nodes, Page, Trees, Work
+from tallyboost.formulas.binning import code_at, last_up_to
+from tallyboost.formulas.bundles import TREE, Growth, Level, Page, Work
 from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, load_four
-from tallyboost.formulas.routing import child_for, is_in_sample
+from tallyboost.formulas.routing import child_for, is_in_run, is_in_sample
 
 
 class Lists(NamedTuple):
@@ -20,22 +20,75 @@ class Lists(NamedTuple):
     all_rows: bool  # every job wants every row, and nothing is listed
 
 
+@compiled
+def _step_sparse(
+    node_of: Array, start: Int, page: Page, routes: Array, sets: Array, rest: Array
+) -> None:
+    """Moves the few rows that hold a split's sparse feature by their codes, and the rest at once.
+
+    `rest` is scratch, by node. Leaves rows that are at a split on a dense feature where they are.
+    """
+    for node in range(len(rest)):
+        rest[node] = -1
+    for index in range(len(node_of)):
+        rest[at(node_of[at(index)])] = node_of[at(index)]
+    for node in range(len(rest) - 1, -1, -1):  # a node's rows are all on it, or all past it
+        route = load_four(routes, node)
+        place = page.place[route[1]]
+        sparse = -1 - place - page.wide.shape[1]
+        if rest[node] >= 0 and route[0] != 0 and sparse >= 0:
+            rest[node] = child_for(route, page.spans[sparse, 1], sets)
+            rest[route[0]], rest[route[0] + 1] = route[0], route[0] + 1
+            first, stop = page.holder_starts[sparse], page.holder_starts[sparse + 1]
+            for entry in range(
+                max(last_up_to(page.holders, first, stop, start - 1) + 1, first), stop
+            ):
+                index = page.holders[at(entry)] - start
+                if index >= len(node_of):
+                    break
+                if node_of[at(index)] == node:
+                    node_of[at(index)] = child_for(route, code_at(page, place, start + index), sets)
+    for index in range(len(node_of)):
+        node_of[at(index)] = rest[at(node_of[at(index)])]
+
+
+@compiled
+def _step(node_of: Array, start: Int, tree: Int, page: Page, growth: Growth, rest: Array) -> None:
+    """Moves each row of a tile down at least one split, if it is at one."""
+    routes, sets = growth.nodes.route[4 * tree * len(rest) :], growth.trees.sets
+    if len(page.columns) == len(page.place) and len(growth.rules.categorical) == 0:
+        for index in range(len(node_of)):  # places are the features themselves
+            route = load_four(routes, node_of[at(index)])
+            if route[0] != 0:
+                code = page.columns[at(route[1]), at(start + index)]
+                node_of[at(index)] = route[0] + is_in_run(code, route[2], route[3])
+        return
+    by_holders = len(page.holder_starts) > 0
+    for index in range(len(node_of)):
+        route = load_four(routes, node_of[at(index)])
+        if route[0] != 0:
+            place = page.place[at(route[1])]
+            if not by_holders or place >= -page.wide.shape[1]:
+                node_of[at(index)] = child_for(route, code_at(page, place, start + index), sets)
+    if by_holders:
+        _step_sparse(node_of, start, page, routes, sets, rest)
+
+
 def route_and_list(
-    task: Int, worker: Int, page: Page, work: Work, level: Level, nodes: Nodes, trees: Trees,
-    moves: Int, sampled: Int, lists: Lists, picks: Array, counters: Array,
+    task: Int, worker: Int, page: Page, work: Work, level: Level, growth: Growth, moves: Int,
+    lists: Lists, picks: Array, counters: Array, rests: Array,
 ) -> None:  # fmt: skip
-    n_rows = work.node_of.shape[1]
+    n_rows, capacity, sampled = (
+        work.node_of.shape[1],
+        growth.trees.capacity,
+        growth.round.subsample < 1,
+    )
     offset, start, stop = tile_of(task, level.n_trees, n_rows, lists.tile)
     tree = level.first_tree + offset
-    routes, jobs = nodes.route[4 * tree * trees.capacity :], nodes.job[tree * trees.capacity :]
-    node_of, picked, counts, n_picked = work.node_of[tree], picks[worker], counters[worker], 0
-    narrow = len(page.columns) == len(page.place)  # places are then the features themselves
-    for row in range(start, stop if moves else start):
-        route = load_four(routes, node_of[at(row)])
-        if route[0] != 0:
-            place = at(route[1])
-            code = page.columns[place, at(row)] if narrow else code_at(page, page.place[place], row)
-            node_of[at(row)] = child_for(route, code, trees.sets)
+    node_of, jobs = work.node_of[tree], growth.nodes.job[tree * capacity :]
+    if moves:
+        _step(node_of[start:stop], start, tree, page, growth, rests[worker][:capacity])
+    picked, counts, n_picked = picks[worker], counters[worker], 0
     for row in range(start, stop):
         job = i64(jobs[at(node_of[at(row)])])
         picked[at(n_picked)] = (job << 32) + row  # always written, so nothing can be mispredicted
@@ -55,16 +108,26 @@ def route_and_list(
         lists.rows[at(position)], counts[at(pick >> 32)] = pick, position + 1
 
 
-@compiled
-def add_leaf(
-    tree: Int, row: Int, page: Page, trees: Trees, nodes: Nodes, node_of: Array, margin: Array
-) -> None:
-    root, node, before = tree * trees.capacity, 0, margin[at(tree), at(row)]
-    if node_of.shape[1] > 0:
-        node = i64(node_of[at(tree), at(row)])
-        node_of[at(tree), at(row)] = 0
-    route = load_four(nodes.route, root + node)
-    while route[0] != 0:
-        node = child_for(route, code_at(page, page.place[at(route[1])], row), trees.sets)
-        route = load_four(nodes.route, root + node)
-    margin[at(tree), at(row)] = before + trees.value[at(root + node)]
+def add_trees(
+    task: Int, worker: Int, tile: Int, page: Page, growth: Growth, node_of: Array, margin: Array,
+    places: Array, rests: Array,
+) -> None:  # fmt: skip
+    tree, start, stop = tile_of(task, len(margin), margin.shape[1], tile)
+    nodes, capacity = places[worker][: stop - start], growth.trees.capacity
+    for index in range(len(nodes)):
+        nodes[at(index)] = node_of[tree, at(start + index)] if node_of.shape[1] > 0 else 0
+    for row in range(start, stop if node_of.shape[1] > 0 else start):
+        node_of[tree, at(row)] = 0
+    values, lefts, sums = (
+        growth.trees.value[tree * capacity :],
+        growth.trees.left[tree * capacity :],
+        margin[tree],
+    )
+    unfinished = 1
+    while unfinished:
+        _step(nodes, start, tree, page, growth, rests[worker][:capacity])
+        unfinished = 0
+        for index in range(len(nodes)):
+            unfinished |= lefts[at(nodes[at(index)])]
+    for index in range(len(nodes)):
+        sums[at(start + index)] += values[at(nodes[at(index)])]
