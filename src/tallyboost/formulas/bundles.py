@@ -47,6 +47,7 @@ class Page(NamedTuple):
     cells: Array  # int32: the histogram cell of each stored value, ascending within a row
     spans: Array  # int32 [sparse feature, 2]: its first cell and its number of bins
     holders: Array  # int32: the rows that store each sparse feature, ascending; for CPU routing
+    held: Array  # uint8: each holder's code, or 255 for any from there up
     holder_starts: Array  # int64 [sparse feature + 1]; empty on a page binned for a GPU
 
 

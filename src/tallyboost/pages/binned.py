@@ -29,48 +29,42 @@ def page_ranges(n_rows: int) -> list[range]:
 
 
 def _count_sparse(
-    _: Int,
-    __: Int,
-    batch: Batch,
-    sparse_of: Array,
-    by_row: Array,
-    by_feature: Array,
-    holders: Array,
+    _: Int, __: Int, batch: Batch, sparse_of: Array, by_row: Array, by_feature: Array
 ) -> None:
-    """Counts stored values; or, given room for `holders`, lists their rows from `by_feature` on."""
     for row in range(batch.n_rows):
         count = 0
         for entry in range(batch.starts[row], batch.starts[row + 1]):
             sparse = sparse_of[at(batch.indices[at(entry)])]
             if sparse >= 0:
-                if len(holders) > 0:
-                    holders[at(by_feature[at(sparse)])] = batch.start + row
                 by_feature[at(sparse)], count = by_feature[at(sparse)] + 1, count + 1
         by_row[batch.start + row] = count
 
 
-def _index_sparse(
-    table: Features, rows: range, sparse_of: NDArray[np.int32], for_cpu: bool
-) -> tuple[Array, Array, Array]:
-    """A page's `starts`, `holders` and `holder_starts`."""
-    n_sparse, host, holders = (
-        int(sparse_of.max(initial=-1)) + 1,
-        CpuBackend(1),
-        np.empty(0, np.int32),
-    )
-    starts = np.zeros(len(rows) + 1 if n_sparse else 0, np.int64)
-    holder_starts = np.zeros(n_sparse + 1, np.int64)
+def _list_holders(_: Int, __: Int, page: Page, sparse_of_cell: Array, cursors: Array) -> None:
+    for row in range(len(page.starts) - 1):
+        for entry in range(page.starts[row], page.starts[row + 1]):
+            cell = page.cells[at(entry)]
+            sparse = sparse_of_cell[at(cell)]
+            cursor = cursors[at(sparse)]
+            page.holders[at(cursor)], cursors[at(sparse)] = row, cursor + 1
+            page.held[at(cursor)] = min(cell - page.spans[at(sparse), 0], 255)
 
-    def sweep(by_feature: NDArray[np.int64]) -> None:
-        for batch in table.batches(host, rows.start, rows.stop) if n_sparse else ():
-            host.launch(_count_sparse, 1, batch, sparse_of, starts[1:], by_feature, holders)
 
-    sweep(holder_starts[1:])
-    holder_starts = np.cumsum(holder_starts)[: n_sparse + 1 if for_cpu and n_sparse else 0]
-    if len(holder_starts):
-        holders = np.empty(holder_starts[-1], np.int32)
-        sweep(holder_starts[:-1].copy())
-    return np.cumsum(starts), holders, holder_starts
+def _index_sparse(table: Features, rows: range, sparse_of: NDArray[np.int32]) -> list[Array]:
+    """A page's `starts` and `holder_starts`."""
+    n_sparse, host = int(sparse_of.max(initial=-1)) + 1, CpuBackend(1)
+    if not n_sparse:
+        return [np.empty(0, np.int64)] * 2
+    by_row, by_feature = np.zeros(len(rows) + 1, np.int64), np.zeros(n_sparse + 1, np.int64)
+    for batch in table.batches(host, rows.start, rows.stop):
+        host.launch(_count_sparse, 1, batch, sparse_of, by_row[1:], by_feature[1:])
+    return [np.cumsum(by_row), np.cumsum(by_feature)]
+
+
+def _fill_holders(page: Page, n_cells: int) -> None:
+    lengths = np.diff(page.spans[1:, 0], prepend=0, append=n_cells)
+    sparse_of_cell = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    CpuBackend(1).launch(_list_holders, 1, page, sparse_of_cell, page.holder_starts.copy())
 
 
 def _empty_page(
@@ -83,9 +77,8 @@ def _empty_page(
     place, sparse = np.empty_like(features), features[n_narrow + n_wide :]
     place[features] = np.concatenate([np.arange(n_narrow), ~np.arange(len(kinds) - n_narrow)])
     width = next((width for width in (WORD, 2 * WORD) if n_narrow <= width), PLANE)
-    starts, holders, holder_starts = _index_sparse(
-        table, rows, ~place - n_wide, backend.device == "cpu"
-    )
+    starts, holder_starts = _index_sparse(table, rows, ~place - n_wide)
+    holder_starts = holder_starts[: None if backend.device == "cpu" else 0]
     return Page(
         planes=backend.empty((divide_up(n_narrow, width), len(rows), width), np.uint8),
         columns=backend.empty((n_narrow, len(rows)), np.uint8),
@@ -97,7 +90,8 @@ def _empty_page(
         spans=backend.adopt(
             np.stack([bins.offsets[sparse], np.diff(bins.offsets)[sparse] - 1], axis=1)
         ),
-        holders=backend.adopt(holders),
+        holders=backend.empty(int(holder_starts[-1:].sum()), np.int32),
+        held=backend.empty(int(holder_starts[-1:].sum()), np.uint8),
         holder_starts=backend.adopt(holder_starts),
     )
 
@@ -126,6 +120,8 @@ def _bin_page(
         marks = backend.to_host(marks) > 0
         if not marks[:, TOO_WIDE].any():
             marks[kinds == SPARSE, MISSING] = True
+            if len(page.holders):
+                _fill_holders(page, len(host_bins.cuts))
             return page, marks
         kinds[marks[:, TOO_WIDE]] = WIDE
         del page, words

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tallyboost.backends.cpu.loops import tile_of
 from tallyboost.formulas.binning import code_at, last_up_to
 from tallyboost.formulas.bundles import TREE, Growth, Level, Page, Work
-from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, load_four
+from tallyboost.formulas.primitives import Array, Int, at, compiled, either, i64, load_four
 from tallyboost.formulas.routing import child_for, is_in_run, is_in_sample
 
 
@@ -21,12 +21,18 @@ class Lists(NamedTuple):
 
 
 @compiled
+def _child_of(page: Page, routes: Array, sets: Array, node: Int, row: Int) -> Int:
+    route = load_four(routes, node)
+    return child_for(route, code_at(page, page.place[at(route[1])], row), sets)
+
+
+@compiled
 def _step_sparse(
     node_of: Array, start: Int, page: Page, routes: Array, sets: Array, rest: Array
 ) -> None:
     """Moves the few rows that hold a split's sparse feature by their codes, and the rest at once.
 
-    `rest` is scratch, by node. Leaves rows that are at a split on a dense feature where they are.
+    `rest` is scratch: by node, where the rest go, or -1 if each row has to be looked up.
     """
     for node in range(len(rest)):
         rest[node] = -1
@@ -34,27 +40,31 @@ def _step_sparse(
         rest[at(node_of[at(index)])] = node_of[at(index)]
     for node in range(len(rest) - 1, -1, -1):  # a node's rows are all on it, or all past it
         route = load_four(routes, node)
+        if rest[node] < 0 or route[0] == 0:
+            continue
         place = page.place[route[1]]
         sparse = -1 - place - page.wide.shape[1]
-        if rest[node] >= 0 and route[0] != 0 and sparse >= 0:
-            rest[node] = child_for(route, page.spans[sparse, 1], sets)
-            rest[route[0]], rest[route[0] + 1] = route[0], route[0] + 1
-            first, stop = page.holder_starts[sparse], page.holder_starts[sparse + 1]
-            for entry in range(
-                max(last_up_to(page.holders, first, stop, start - 1) + 1, first), stop
-            ):
-                index = page.holders[at(entry)] - start
-                if index >= len(node_of):
-                    break
-                if node_of[at(index)] == node:
-                    node_of[at(index)] = child_for(route, code_at(page, place, start + index), sets)
+        if sparse < 0:
+            rest[node] = -1
+            continue
+        rest[node] = child_for(route, page.spans[sparse, 1], sets)
+        rest[route[0]], rest[route[0] + 1] = route[0], route[0] + 1
+        first, stop = page.holder_starts[sparse], page.holder_starts[sparse + 1]
+        stop = last_up_to(page.holders, first, stop, start + len(node_of) - 1) + 1
+        for entry in range(max(last_up_to(page.holders, first, stop, start - 1) + 1, first), stop):
+            index, code = page.holders[at(entry)] - start, i64(page.held[at(entry)])
+            code = code if code < 255 else code_at(page, place, start + index)
+            now = i64(node_of[at(index)])
+            node_of[at(index)] = either(now == node, i64(child_for(route, code, sets)), now)
     for index in range(len(node_of)):
-        node_of[at(index)] = rest[at(node_of[at(index)])]
+        now = i64(node_of[at(index)])
+        to = i64(rest[at(now)])
+        node_of[at(index)] = to if to >= 0 else _child_of(page, routes, sets, now, start + index)
 
 
 @compiled
 def _step(node_of: Array, start: Int, tree: Int, page: Page, growth: Growth, rest: Array) -> None:
-    """Moves each row of a tile down at least one split, if it is at one."""
+    """Moves each row of a tile down one split, if it is at one."""
     routes, sets = growth.nodes.route[4 * tree * len(rest) :], growth.trees.sets
     if len(page.columns) == len(page.place) and len(growth.rules.categorical) == 0:
         for index in range(len(node_of)):  # places are the features themselves
@@ -62,16 +72,13 @@ def _step(node_of: Array, start: Int, tree: Int, page: Page, growth: Growth, res
             if route[0] != 0:
                 code = page.columns[at(route[1]), at(start + index)]
                 node_of[at(index)] = route[0] + is_in_run(code, route[2], route[3])
-        return
-    by_holders = len(page.holder_starts) > 0
-    for index in range(len(node_of)):
-        route = load_four(routes, node_of[at(index)])
-        if route[0] != 0:
-            place = page.place[at(route[1])]
-            if not by_holders or place >= -page.wide.shape[1]:
-                node_of[at(index)] = child_for(route, code_at(page, place, start + index), sets)
-    if by_holders:
+    elif len(page.holder_starts) > 0:
         _step_sparse(node_of, start, page, routes, sets, rest)
+    else:
+        for index in range(len(node_of)):
+            node = node_of[at(index)]
+            if routes[at(4 * node)] != 0:
+                node_of[at(index)] = _child_of(page, routes, sets, node, start + index)
 
 
 def route_and_list(
