@@ -1,5 +1,7 @@
 import copy
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -99,3 +101,29 @@ def test_slices_and_copies_are_models_of_their_own():
     twin.update(tb.DMatrix(data, label), 5)
     twin.set_attr(owner="twin")
     assert (booster.num_boosted_rounds(), booster.attributes()) == (5, {})
+
+
+def test_a_booster_does_not_keep_a_dropped_matrix_alive(device):
+    data, label = make_table()
+    train = tb.DMatrix(data, label)
+    booster = tb.train({"device": device}, train, 2)
+    held = tb.DMatrix(data, label)
+    booster.eval(held)
+    first = weakref.ref(held._dataset)
+    del held
+    booster.eval(train)
+    gc.collect()
+    assert first() is None
+
+
+def test_a_model_is_saved_alike_under_any_print_options():
+    booster = fit(*make_table())
+    expected = booster.save_raw("json")
+    with np.printoptions(legacy="1.13", precision=2):
+        assert booster.save_raw("json") == expected
+
+
+def test_a_split_on_missing_alone_holds_for_values_of_any_size(device):
+    data = np.tile([1.0, 2.0, np.nan, np.nan], 10)[:, None]
+    booster = fit(data, np.isnan(data[:, 0]), {"device": device})
+    assert len(set(booster.inplace_predict(np.array([[-np.inf], [1], [1e30], [np.inf]])))) == 1

@@ -205,7 +205,7 @@ def test_a_mistake_is_one_line_and_writes_nothing(run, line, message):
 
 def test_a_missing_typer_names_the_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "typer", None)
-    assert "tallyboost[files]" in run("--help", fails=True)
+    assert ".[files]" in run("--help", fails=True)
 
 
 def test_help_imports_no_reader():

@@ -172,3 +172,13 @@ def test_memory_grows_by_two_bytes_a_cell_and_32_a_row(params):
 
     fit(*make_table(70_000, 32, "binary"), {"objective": "binary:logistic"} | params)  # compiles
     assert peak(1_200_000) - peak(800_000) <= 400_000 * (2 * 32 + 32)
+
+
+def test_training_continues_on_a_quantile_matrix_of_a_temporary_view(device):
+    data, label = make_table(2000)
+    first = tb.train({"device": device}, tb.QuantileDMatrix(data[:1000], label[:1000]), 2)
+    continued = [
+        tb.train({"device": device}, kind(data[1000:], label[1000:]), 2, xgb_model=first).save_raw()
+        for kind in (tb.QuantileDMatrix, tb.DMatrix)
+    ]
+    assert continued[0] == continued[1]

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import xgboost
 
+import tallyboost as tb
 from tallyboost import XGBoostError
 from tallyboost.tables.readers import libsvm, read_table
 
@@ -328,3 +329,19 @@ def test_importing_the_readers_imports_neither_pyarrow_nor_duckdb():
         "import sys, tallyboost.tables.readers; assert not {'pyarrow', 'duckdb'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_path_is_a_table_for_matrices_and_predictions(tmp_path):
+    path, sold = tmp_path / "shops.csv", [0, 1, 0, 1, 0, 1]
+    codes = ["007", "7", "010", "7", "007", "12b"]
+    path.write_text("Code,sold\n" + "".join(f"{c},{s}\n" for c, s in zip(codes, sold, strict=True)))
+    with pytest.raises(XGBoostError, match=r"'12b'.*declare the column categorical"):
+        tb.DMatrix(path, label="sold")
+    expected = tb.train({}, tb.DMatrix({"Code": np.array(codes)}, sold), 2)
+    for kind in (tb.DMatrix, tb.QuantileDMatrix):
+        booster = tb.train({}, kind(f"{path}?categorical=code", label="sold"), 2)
+        assert booster.save_raw() == expected.save_raw()
+    path.write_text("Code\n007\n7\n")
+    found = expected.inplace_predict(f"{path}?categorical=Code")
+    assert found.tolist() == expected.inplace_predict({"Code": np.array(codes[:2])}).tolist()
+    assert found[0] < found[1]

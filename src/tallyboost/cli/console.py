@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from tallyboost.errors import XGBoostError
 
-_INSTALL = "The command line needs the `files` extra: pip install 'tallyboost[files]'."
+_INSTALL = "The command line needs the `files` extra: pip install '.[files]' in the source folder."
 
 
 def say(message: object) -> None:

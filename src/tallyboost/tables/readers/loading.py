@@ -27,7 +27,7 @@ def _require(package: str, path: str) -> None:
     except ImportError as error:
         raise XGBoostError(
             f"Reading {path} needs {package}, from the `files` extra: "
-            "pip install 'tallyboost[files]'."
+            "pip install '.[files]' in tallyboost's source folder."
         ) from error
 
 
@@ -54,5 +54,6 @@ def read_table(
     from tallyboost.tables.readers.assembly import read_columns, split_off_label
 
     named = columns is not None and found.options.header
-    table = read_columns(found, Names(categorical), Names(columns or ()) if named else None)
+    text = Names([*categorical, *filter(None, found.options.categorical.split(","))])
+    table = read_columns(found, text, Names(columns or ()) if named else None)
     return Loaded(*split_off_label(table, found))

@@ -36,6 +36,7 @@ class Options(msgspec.Struct, frozen=True):
     encoding: str = "utf-8"
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["dmy", "mdy"] | None = None
+    categorical: str = ""  # column names between commas
 
 
 class Source(NamedTuple):
