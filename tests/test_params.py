@@ -1,3 +1,7 @@
+import re
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import fit, make_table
@@ -64,3 +68,17 @@ def test_without_a_gpu_the_cpu_stands_in_with_a_warning():
     with pytest.warns(UserWarning, match="no GPU is visible"):
         booster = fit(DATA, LABEL, {"device": "cuda"})
     assert booster.save_raw() == fit(DATA, LABEL).save_raw()
+
+
+def test_num_class_alone_means_softmax_and_metrics_add_up():
+    matrix = tb.DMatrix(*make_table(task="classes"))
+    booster = tb.train({"num_class": 3, "eval_metric": "merror"}, matrix, 1)
+    booster.set_param("eval_metric", "mlogloss")
+    assert set(booster.predict(matrix)) == {0, 1, 2}
+    assert re.findall(r"eval-(\w+)", booster.eval(matrix)) == ["merror", "mlogloss"]
+
+
+def test_the_reference_page_lists_the_parameters_as_declared():
+    docs = Path(__file__).parents[1] / "docs"
+    table = runpy.run_path(str(docs / "parameter_table.py"))["parameter_table"]()
+    assert table in (docs / "parameters.md").read_text(encoding="utf-8")
