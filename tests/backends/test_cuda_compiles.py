@@ -11,7 +11,7 @@ from support import OBJECTIVES, fit, make_table
 import tallyboost as tb
 from tallyboost.backends import devices
 from tallyboost.backends.cpu.backend import CpuBackend
-from tallyboost.backends.cuda import histogram, listing, loops, search
+from tallyboost.backends.cuda import histogram, listing, loops, routing, search
 from tallyboost.backends.cuda.steps import CudaSteps
 from tallyboost.backends.kernels import flatten
 from tallyboost.boosting.metrics import METRICS
@@ -19,6 +19,7 @@ from tallyboost.formulas.primitives import COMPILED
 
 STEPS = ["each", "each_team", "add_terms", "differentiate", "accumulate", "search", "predict"]
 STEPS += ["add_trees"]
+ON_HOST = listing.fill_words, routing.routing_for
 
 
 class Listener(CudaSteps, CpuBackend):
@@ -85,7 +86,7 @@ def test_every_kernel_compiles_to_ptx(monkeypatch):
     formulas = {f for f in COMPILED if f.__module__.startswith("tallyboost.formulas")}
     assert not formulas - reached
     names = {(f.__module__, f.__qualname__.split(".")[0]) for f in reached}
-    for module in (histogram, listing, loops, search):
+    for module in (histogram, listing, loops, routing, search):
         own = [f for f in vars(module).values() if getattr(f, "__module__", "") == module.__name__]
-        functions = [f for f in own if not inspect.isclass(f) and f is not listing.fill_words]
+        functions = [f for f in own if inspect.isfunction(f) and f not in ON_HOST]
         assert not {(module.__name__, f.__name__) for f in functions} - names

@@ -27,6 +27,12 @@ def is_in_run(code: Int, first: Int, count: Int) -> Int:
 
 
 @compiled
+def child_in_order(route: Any, code: Int, _: Array) -> Int:
+    """`child_for` where no feature is categorical."""
+    return route[0] + is_in_run(code, route[2], route[3])
+
+
+@compiled
 def child_for(route: Any, code: Int, sets: Array) -> Int:
     """`count` codes from `first` go right: missing is the highest code, so one run covers it.
 

@@ -21,10 +21,9 @@ def hash_run(_: Int, run: Int, words: Array, hashes: Array) -> None:
 def fingerprint(table: Features, backend: Backend) -> list[int]:
     """Changes if a value changes or moves. Runs at the speed of memory, on the table's device."""
     prints = []
-    for batch in table.batches(backend, 0, table.n_rows):
-        for array in filter(len, (batch.values, batch.indices, batch.starts)):
-            words = array.view(np.int32)
-            hashes = backend.scratch("hashes", (divide_up(len(words), RUN),), np.int64)
-            backend.each(hash_run, 1, len(hashes), words, hashes)
-            prints.append(int(backend.to_host(hashes).sum()))
+    for array in filter(len, table.contents(backend)):
+        words = array.view(f"i{min(array.itemsize, 4)}")
+        hashes = backend.scratch("hashes", (divide_up(len(words), RUN),), np.int64)
+        backend.each(hash_run, 1, len(hashes), words, hashes)
+        prints.append(int(backend.to_host(hashes).sum()))
     return prints

@@ -80,17 +80,18 @@ def _join(columns: list[Floats], *endings: Floats) -> Bins:
 
 
 def _find_strays(
-    share: Share, thin: dict[int, Summary], backend: Backend
+    share: Share, table: DenseFeatures, thin: dict[int, Summary], backend: Backend
 ) -> tuple[NDArray[np.int64], Floats, Floats]:
     """Each stray's position in `thin`, value and weight."""
-    columns = backend.adopt(np.array(list(thin), np.int32))
     known = _join([summary.values for summary in thin.values()], np.full(len(thin), np.nan, "f4"))
     weights = backend.adopt(np.empty(0, np.float32) if share.weight is None else share.weight)
     known = Bins(*map(backend.adopt, known))
     room = 1 << 16
     while True:
         strays, count = backend.empty((room, 3), np.int64), backend.zeros(1, np.int64)
-        for batch in share.table.batches(backend, 0, share.table.n_rows):
+        places, batches = table.batches_with(list(thin), backend)
+        columns = backend.adopt(np.array(places, np.int32))
+        for batch in batches:
             backend.each(
                 note_stray, len(thin), batch.n_rows, batch, columns, known, weights, strays, count
             )
@@ -126,7 +127,9 @@ def _dense_cuts(share: Share, table: DenseFeatures, max_bin: int, host: CpuBacke
                 cuts[column] = _cuts_of(summary, max_bin)
 
         if thin:
-            found = gather(_find_strays(share, thin, open_backend(table.device, host.n_threads)))
+            found = gather(
+                _find_strays(share, table, thin, open_backend(table.device, host.n_threads))
+            )
             indexes, values, weights = (np.concatenate(parts) for parts in zip(*found, strict=True))
             order, columns = np.argsort(indexes), list(thin)
             owners, starts = np.unique(indexes[order], return_index=True)

@@ -9,25 +9,46 @@ from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.collective import Communicator
 from tallyboost.formulas.binning import last_up_to, stored_value
 from tallyboost.formulas.bundles import Batch
-from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32
+from tallyboost.formulas.primitives import Array, Int, at, compiled, f32
 from tallyboost.pages.quantiles import bins_within, choose_cuts, key_of, merge_equal
 from tallyboost.tables.features import SparseFeatures
 from tallyboost.tables.info import Floats
 
-MIN_BLOCK, MAX_BLOCKS = 1 << 22, 8  # values in a block of columns, each of which takes a pass
+MIN_BLOCK, MAX_BLOCKS = 1 << 25, 4  # values in a block of columns, each of which takes a pass
 
 
-@compiled
 def _collect_keys(
-    _: Int, row: Int, batch: Batch, weight: Array, low: Int, cursors: Array, keys: Array
+    task: Int, _: Int, batch: Batch, weight: Array, low: Int, cursors: Array, keys: Array
 ) -> None:
-    start, stop = batch.starts[row], batch.starts[row + 1]
-    own = weight[batch.start + row] if len(weight) > 0 else f32(1)
-    for entry in range(max(last_up_to(batch.indices, start, stop, low - 1) + 1, start), stop):
-        column = batch.indices[at(entry)] - low
-        if column >= len(cursors):
-            break
-        keys[at(atomic_add(cursors, column, 1))] = key_of(stored_value(batch, entry), own)
+    """Lists a run of rows from the task's own cursors on. Without `keys`, only advances them."""
+    own, n_tasks = cursors[task], len(cursors)
+    for row in range(task * batch.n_rows // n_tasks, (task + 1) * batch.n_rows // n_tasks):
+        start, stop = batch.starts[row], batch.starts[row + 1]
+        row_weight = weight[batch.start + row] if len(weight) > 0 else f32(1)
+        if low > 0:
+            start = max(last_up_to(batch.indices, start, stop, low - 1) + 1, start)
+        for entry in range(start, stop):
+            column = batch.indices[at(entry)] - low
+            if column >= len(own):
+                break
+            if len(keys) > 0:
+                keys[at(own[at(column)])] = key_of(stored_value(batch, entry), row_weight)
+            own[at(column)] += 1
+
+
+def _keys_by_column(
+    table: SparseFeatures, low: int, high: int, weight: Floats, host: CpuBackend
+) -> Array:
+    sizes = table.counts[low:high]
+    keys, cursors = np.empty(sizes.sum(), np.int64), np.cumsum(sizes) - sizes
+    for batch in table.batches(host, 0, table.n_rows):
+        n_tasks = min(host.n_threads, len(batch.values) // (4 * len(sizes)) + 1)
+        counts = np.zeros((n_tasks, len(sizes)), np.int64)
+        host.launch(_collect_keys, n_tasks, batch, weight, low, counts, keys[:0])
+        ends = cursors + np.cumsum(counts, axis=0)
+        host.launch(_collect_keys, n_tasks, batch, weight, low, ends - counts, keys)
+        cursors = ends[-1]
+    return keys
 
 
 @compiled
@@ -92,10 +113,7 @@ def sparse_cuts(
     lows = np.unique((np.cumsum(stored) - stored) // size, return_index=True)[1].tolist()
     cuts = []
     for low, high in zip(lows, [*lows[1:], table.n_columns], strict=True):
-        sizes = table.counts[low:high]
-        keys, cursors = np.empty(sizes.sum(), np.int64), np.cumsum(sizes) - sizes
-        for batch in table.batches(host, 0, table.n_rows):
-            host.each(_collect_keys, 1, batch.n_rows, batch, weight, low, cursors, keys)
+        keys, sizes = _keys_by_column(table, low, high, weight, host), table.counts[low:high]
         parts, is_filled = communicator.allgather((keys, sizes)), ~np.isnan(table.absent[low:high])
         if is_filled.any():
             values, counts = table.absent[low:high][is_filled], n_absent[low:high][is_filled]

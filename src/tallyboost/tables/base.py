@@ -42,6 +42,10 @@ class Table(ABC):
         """The values that a column's codes stand for, if the table knows them."""
         return None
 
+    def used_codes(self, index: int) -> NDArray[np.int64]:
+        """Those of a dictionary's codes that occur, ascending."""
+        return np.empty(0, np.int64)
+
     def is_declared(self, index: int) -> bool:
         """Whether the order of a dictionary is the user's own."""
         return False

@@ -1,7 +1,7 @@
 """A table seen as a model's features: float32 batches for the kernels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.primitives import Array
 from tallyboost.tables.arrays import as_float32, finish_work_on, library_of, on_device, to_numpy
 from tallyboost.tables.base import BlockTable, Rows, Table
+from tallyboost.tables.frames import FrameTable
 from tallyboost.tables.recoding import Outline, Plan, Reading, make_recoders
 
 if TYPE_CHECKING:
@@ -42,6 +43,11 @@ class Features(ABC):
     def batches(self, backend: Backend, start: int, stop: int) -> Iterator[Batch]:
         """Rows `start` to `stop` on the backend's device. Each batch may overwrite the last."""
 
+    def contents(self, backend: Backend) -> Iterator[Array]:
+        """Flat arrays on the backend's device, which change if any value does."""
+        for batch in self.batches(backend, 0, self.n_rows):
+            yield from (batch.values, batch.indices, batch.starts)
+
 
 class DenseFeatures(Features):
     def __init__(self, table: BlockTable, plan: Plan, reading: Reading) -> None:
@@ -52,10 +58,11 @@ class DenseFeatures(Features):
             np.isin(np.arange(self.n_columns), plan.switched) if plan.switched else None
         )
 
-    def _block(self, rows: Rows, features: slice) -> Array:
+    def _block(self, rows: Rows, features: slice | list[int]) -> Array:
         table, order = self._table, self.plan.order or range(self.n_columns)
+        listed = range(self.n_columns)[features] if isinstance(features, slice) else features
         with on_device(table.column(0, slice(0))):
-            block = table.block(rows, list(order[features]) if self.plan.order else features)
+            block = table.block(rows, [order[f] for f in listed] if self.plan.order else features)
             if not self._is_plain:
                 library, zero_is_missing = library_of(block), self._zero_is_missing
                 block = block if table.types else block.copy(order="K")  # a frame's is its own
@@ -63,14 +70,14 @@ class DenseFeatures(Features):
                     block[block == np.float32(table.missing)] = np.nan
                 if zero_is_missing is not None:
                     block[(block == 0) & library.asarray(zero_is_missing[features])] = np.nan
-                self._recode(block, rows, range(self.n_columns)[features])
+                self._recode(block, rows, listed)
         finish_work_on(block)
         return block
 
-    def _recode(self, block: Array, rows: Rows, features: range) -> None:
+    def _recode(self, block: Array, rows: Rows, features: Sequence[int]) -> None:
         for feature in self._recoders.keys() & features:
             index = self.plan.order[feature] if self.plan.order else feature
-            raw, column = self._table.column(index, rows), block[:, feature - features.start]
+            raw, column = self._table.column(index, rows), block[:, features.index(feature)]
             with np.errstate(over="ignore"):
                 column[...] = self._recoders[feature](raw)
             if feature in self.plan.switched and self._table.dictionary(index) is None:
@@ -82,11 +89,29 @@ class DenseFeatures(Features):
             to_numpy(self._block(slice(None) if len(rows) == self.n_rows else rows, features))
         )
 
+    def contents(self, backend: Backend) -> Iterator[Array]:
+        if isinstance(self._table, FrameTable):  # as it is stored, which spares converting it
+            return (backend.stage("contents", part) for part in self._table.contents())
+        return super().contents(backend)
+
+    def batches_with(
+        self, features: list[int], backend: Backend
+    ) -> tuple[list[int], Iterator[Batch]]:
+        """Batches of all rows that have at least these features, and at which columns."""
+        if isinstance(self._table, FrameTable):
+            return list(range(len(features))), self._batches(backend, 0, self.n_rows, features)
+        return features, self.batches(backend, 0, self.n_rows)
+
     def batches(self, backend: Backend, start: int, stop: int) -> Iterator[Batch]:
+        return self._batches(backend, start, stop, slice(None))
+
+    def _batches(
+        self, backend: Backend, start: int, stop: int, features: slice | list[int]
+    ) -> Iterator[Batch]:
         cells = HOST_BATCH_CELLS if self.device == "cpu" else GPU_BATCH_CELLS
         step = max(cells // self.n_columns, MIN_FRAME_ROWS if self._table.types else 1)
         for first in range(start, stop, step):
-            block = self._block(slice(first, min(first + step, stop)), slice(None))
+            block = self._block(slice(first, min(first + step, stop)), features)
             yield dense_batch(block, self.missing, first - start, backend)
             if self.device != "cpu":
                 backend.synchronize()  # CuPy's pool is free to reuse the block once it is dropped

@@ -1,6 +1,6 @@
 """A table of named columns, each of its own type."""
 
-import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,8 +8,17 @@ from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
-from tallyboost.tables.arrays import compact, device_of, finish_work_on, on_device
+from tallyboost.tables.arrays import (
+    compact,
+    device_of,
+    finish_work_on,
+    library_of,
+    on_device,
+    to_numpy,
+)
 from tallyboost.tables.base import COARSE, BlockTable, Rows, is_finer_than_float32
+
+RUN_ROWS = 1 << 17
 
 
 class Column(NamedTuple):
@@ -26,6 +35,7 @@ class FrameTable(BlockTable):
         self.columns, self.missing = list(columns.values()), missing
         self.names, self.types = list(columns), [column.kind for column in self.columns]
         self.n_rows, self.n_columns = len(self.columns[0].values), len(columns)
+        self._used: dict[int, NDArray[np.int64]] = {}
         self._like = self.columns[0].values[:0]
         self.device = device_of(self._like)
         for name, (values, *_) in columns.items():
@@ -53,13 +63,39 @@ class FrameTable(BlockTable):
     def dictionary(self, index: int) -> NDArray[Any] | None:
         return self.columns[index].dictionary
 
+    def used_codes(self, index: int) -> NDArray[np.int64]:
+        if index not in self._used:
+            codes, _, dictionary, _ = self.columns[index]
+            assert dictionary is not None
+            with on_device(codes):
+                occurs = library_of(codes).zeros(len(dictionary) + 1, bool)  # the last is code -1's
+                for start in range(0, self.n_rows, RUN_ROWS):
+                    occurs[codes[start : start + RUN_ROWS]] = True
+                    if start == 0 and occurs[:-1].all():
+                        break
+            self._used[index] = np.flatnonzero(to_numpy(occurs)[:-1])
+        return self._used[index]
+
+    def contents(self) -> Iterator[Array]:
+        """Contiguous arrays, which together hold all that the table does."""
+        for values, _, dictionary, _ in self.columns:
+            for start in range(0, self.n_rows, 16 * RUN_ROWS):
+                with on_device(self._like):
+                    part = library_of(self._like).ascontiguousarray(
+                        values[start : start + 16 * RUN_ROWS]
+                    )
+                finish_work_on(part)
+                yield part
+            if dictionary is not None:
+                yield np.frombuffer(bytearray(ascii(dictionary.tolist()), "ascii"), np.int8)
+
     def is_declared(self, index: int) -> bool:
         return self.columns[index].is_declared
 
     def block(self, rows: Rows, columns: slice | list[int]) -> Array:
         indexes = range(self.n_columns)[columns] if isinstance(columns, slice) else columns
         n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        library = np if self.device == "cpu" else sys.modules["cupy"]
+        library = library_of(self._like)
         block = library.empty((len(indexes), n_rows), np.float32)
         with np.errstate(over="ignore"):
             for place, index in enumerate(indexes):

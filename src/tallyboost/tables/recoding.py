@@ -13,7 +13,7 @@ from tallyboost.formulas.primitives import Array
 from tallyboost.model.schema import Categories, Schema
 from tallyboost.tables.arrays import library_of, on_device
 from tallyboost.tables.base import Table
-from tallyboost.tables.survey import are_codes, distinct_numbers, find_codes, used_codes
+from tallyboost.tables.survey import are_codes, distinct_numbers, find_codes
 
 Recoder = Callable[[Array], Array]
 """From part of a raw column to the feature's values, with NaN for missing."""
@@ -78,7 +78,7 @@ def make_plan(outline: Outline, order: tuple[int, ...] | None, schema: Schema) -
 
 
 def _by_code(lookup: NDArray[np.float32], codes: Array) -> Array:
-    return library_of(codes).asarray(lookup)[codes.clip(-1, None)]
+    return library_of(codes).asarray(lookup).take(codes)
 
 
 def _by_value(keys: NDArray[Any], lookup: NDArray[np.float32], values: Array) -> Array:
@@ -120,7 +120,7 @@ def _category_recoder(
         found = distinct_numbers(table, index)
         codes = _as_codes(table, index, found, known)
     else:
-        used = used_codes(table, index)
+        used = table.used_codes(index)
         found = dictionary[used]
         if known.values is not None:
             codes = find_codes(found, known.values)
@@ -152,7 +152,7 @@ def _number_recoder(table: Table, index: int, origin: float | None) -> Recoder |
     dictionary = table.dictionary(index)
     if dictionary is not None:
         numbers = np.full(len(dictionary) + 1, np.nan)
-        for code in used_codes(table, index):
+        for code in table.used_codes(index):
             try:
                 numbers[code] = float(dictionary[code])
             except ValueError:

@@ -66,7 +66,9 @@ def _categorical(series: nw.Series[Any]) -> Column:
         is_declared = series.dtype == nw.Enum
         if not is_declared:
             text = native.cast(str)
-            native = text.cast(library.to_native_namespace().Enum(text.drop_nulls().unique()))
+            native = text.cast(
+                library.to_native_namespace().Enum(text.drop_nulls().unique(maintain_order=True))
+            )
         codes = native.to_physical().cast(library.to_native_namespace().Int32).fill_null(-1)
         return _coded(codes.to_numpy(), native.dtype.categories.to_list(), is_declared=is_declared)
     if library.is_pyarrow():

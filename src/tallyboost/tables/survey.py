@@ -18,14 +18,6 @@ Gather = Callable[[Any], list[Any]]
 SPELLINGS = {"false": "0", "true": "1"}  # booleans are kept as integers
 
 
-def used_codes(table: Table, index: int) -> NDArray[np.int64]:
-    """The codes that occur in a column with a dictionary."""
-    codes = table.column(index)
-    with on_device(codes):
-        counts = np.bincount(codes.astype(np.int32) + 1) if len(codes) else np.zeros(1)
-    return np.flatnonzero(to_numpy(counts)[1:])
-
-
 def distinct_numbers(table: Table, index: int) -> NDArray[Any]:
     """The values present in a column without a dictionary, ascending."""
     values = table.column(index)
@@ -70,7 +62,7 @@ def _categories(table: Table, index: int, gather: Gather) -> Categories:
 
         used = as_dictionary(distinct_numbers(table, index))
     else:
-        used = dictionary[used_codes(table, index)]
+        used = dictionary[table.used_codes(index)]
     declared, parts = zip(
         *gather((dictionary if table.is_declared(index) else None, used)), strict=True
     )

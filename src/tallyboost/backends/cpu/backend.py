@@ -167,6 +167,7 @@ class CpuBackend(Backend):
         is_large = growth.pool[0].nbytes > MAX_SPARE
         n_sparse = (self.n_threads if is_large else 1) if growth.rules.sparse else 0
         n_wide = divide_up(page.wide.shape[1], histogram.WIDE_UNIT)
+        n_wide -= n_wide == 1 and len(page.columns) > 0  # a few share the last narrow unit's gather
         units = histogram.Units(strip, divide_up(len(page.columns), strip), n_wide, n_sparse)
         n_units = sum(units[1:])
         n_pieces = 1 if is_large else min(divide_up(n_tasks, n_units), most_pieces)

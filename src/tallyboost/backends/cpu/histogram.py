@@ -115,7 +115,8 @@ def _places_of(page: Page, unit: Int, units: Units) -> tuple[Int, Int]:
     n_narrow, n_sparse = len(page.columns), len(page.spans)
     n_dense = n_narrow + page.wide.shape[1]
     if unit < units.narrow:
-        return unit * units.strip, min((unit + 1) * units.strip, n_narrow)
+        last = n_narrow if units.wide > 0 else n_dense
+        return unit * units.strip, (unit + 1) * units.strip if unit + 1 < units.narrow else last
     if unit < units.narrow + units.wide:
         low = n_narrow + (unit - units.narrow) * WIDE_UNIT
         return low, min(low + WIDE_UNIT, n_dense)
@@ -123,6 +124,26 @@ def _places_of(page: Page, unit: Int, units: Units) -> tuple[Int, Int]:
     return n_dense + unit * n_sparse // units.sparse, n_dense + (
         unit + 1
     ) * n_sparse // units.sparse
+
+
+@compiled
+def _add_wide(
+    cells: Array,
+    low: Int,
+    high: Int,
+    page: Page,
+    bins: Bins,
+    rows: Array,
+    n_rows: Int,
+    pairs: Array,
+) -> None:
+    for place in range(low, high):
+        cell, codes = _first_cell(page, bins, place), page.wide[0][place - len(page.columns) :]
+        width = page.wide.shape[1]
+        for index in range(n_rows):  # `codes` is indexed past the first row, as a strided column
+            if place == low:
+                prefetch(codes, rows[at(index + AHEAD)] * width)
+            add_to_cells(cells, pairs, index, u64(0), (cell + codes[at(rows[at(index)] * width)],))
 
 
 @compiled
@@ -155,7 +176,7 @@ def _add_chunk(
     scale: Array, rows: Array, n_rows: Int, words: Array, pairs: Array,
 ) -> None:  # fmt: skip
     """`planes` is the page's, as flat uint64."""
-    n_words = (high - low + WORD - 1) // WORD if low < len(page.columns) else 0
+    n_words = (max(min(high, len(page.columns)) - low, 0) + WORD - 1) // WORD
     origin, row_words = (
         (low >> 5) * page.planes.shape[1] * 4 + (low & 31) // WORD,
         page.planes.shape[2] // WORD,
@@ -175,11 +196,8 @@ def _add_chunk(
     if high > max(low, len(page.features) - len(page.spans)):
         _add_sparse(cells, low, high, page, bins, rows, n_rows, pairs)
         return
-    for place in range(max(low, len(page.columns)), high):
-        cell = _first_cell(page, bins, place)
-        for index in range(n_rows):
-            code = page.wide[at(rows[at(index)]), at(place - len(page.columns))]
-            add_to_cells(cells, pairs, index, u64(0), (cell + code,))
+    if high > max(low, len(page.columns)):
+        _add_wide(cells, max(low, len(page.columns)), high, page, bins, rows, n_rows, pairs)
 
 
 def accumulate(

@@ -10,7 +10,7 @@ from tallyboost.backends.cpu.loops import tile_of
 from tallyboost.formulas.binning import code_at, last_up_to
 from tallyboost.formulas.bundles import TREE, Growth, Level, Page, Work
 from tallyboost.formulas.primitives import Array, Int, at, compiled, either, i64, load_four
-from tallyboost.formulas.routing import child_for, is_in_run, is_in_sample
+from tallyboost.formulas.routing import child_for, child_in_order, is_in_sample
 
 
 class Lists(NamedTuple):
@@ -71,7 +71,7 @@ def _step(node_of: Array, start: Int, tree: Int, page: Page, growth: Growth, res
             route = load_four(routes, node_of[at(index)])
             if route[0] != 0:
                 code = page.columns[at(route[1]), at(start + index)]
-                node_of[at(index)] = route[0] + is_in_run(code, route[2], route[3])
+                node_of[at(index)] = child_in_order(route, code, sets)
     elif len(page.holder_starts) > 0:
         _step_sparse(node_of, start, page, routes, sets, rest)
     else:

@@ -1,8 +1,7 @@
-"""Moves a page's rows down the new splits, and lists the rows each job wants.
+"""Lists the rows that each job wants.
 
-Rows stay in order and carry a node number, so routing streams through memory. `route` also counts
-each job's rows and reserves room for each block's, `prepare` lays the jobs end to end, and `fill`,
-on the same grid as `route`, writes the list.
+Once `routing.route` has counted each job's rows and reserved room for each block's, `prepare` lays
+the jobs end to end, and `fill`, on the same grid as `route`, writes the list.
 
 A thread takes several rows in separate phases, so that their loads are in flight together. Nodes
 are numbered across trees here, and a row past the end sits on its tree's last node, never used.
@@ -11,23 +10,20 @@ are numbered across trees here, and a row past the end sits on its tree's last n
 from typing import TYPE_CHECKING, NamedTuple
 
 from tallyboost.backends.cuda.loops import THREADS, place_in_grid, short
-from tallyboost.formulas.binning import code_at
-from tallyboost.formulas.bundles import SLOT, Level, Nodes, Page, Trees, Work
+from tallyboost.formulas.bundles import SLOT, Level, Nodes, Work
 from tallyboost.formulas.primitives import (
     Array,
     Int,
     at,
-    atomic_add,
     bits_float,
     compiled,
     f32,
     float_bits,
     i32,
     i64,
-    load_four,
     team_lane,
 )
-from tallyboost.formulas.routing import child_for, is_in_sample
+from tallyboost.formulas.routing import is_in_sample
 
 if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
@@ -60,7 +56,7 @@ def running_sum(value: Int) -> Int:
 
 
 @compiled
-def _load_nodes(node: Array, node_of: Array, first: Int, root: Int, capacity: Int) -> None:
+def load_nodes(node: Array, node_of: Array, first: Int, root: Int, capacity: Int) -> None:
     left_over = i32(len(node_of) - first)
     for k in range(ROWS):
         node[k] = i32(node_of[at(first + k * THREADS)]) if k * THREADS < left_over else capacity - 1
@@ -69,31 +65,7 @@ def _load_nodes(node: Array, node_of: Array, first: Int, root: Int, capacity: In
 
 
 @compiled
-def _step(node: Array, first: Int, root: Int, page: Page, nodes: Nodes, sets: Array) -> Int:
-    """Moves each row down one split, if it is at one. Returns which moved, as bits."""
-    rule, code = cuda.local.array((ROWS, 3), i32), cuda.local.array(ROWS, i32)
-    for k in range(ROWS):
-        left, feature, lowest, count = load_four(nodes.route, i64(short(node[k])))
-        rule[k, 0], code[k], rule[k, 1], rule[k, 2] = left, feature, lowest, count
-    if page.columns.shape[0] == len(page.place):  # places are then the features themselves
-        n_rows, origin = i64(short(page.columns.shape[1])), page.columns[0]
-        for k in range(ROWS):
-            if rule[k, 0] != 0:  # indexes past the first column, to keep the product 32 by 32 bits
-                code[k] = i32(origin[at(i64(short(code[k])) * n_rows + first + k * THREADS)])
-    else:
-        for k in range(ROWS):
-            if rule[k, 0] != 0:
-                code[k] = code_at(page, page.place[short(code[k])], first + k * THREADS)
-    moved = 0
-    for k in range(ROWS):
-        if rule[k, 0] != 0:
-            node[k] = root + child_for((rule[k, 0], 0, rule[k, 1], rule[k, 2]), code[k], sets)
-            moved |= 1 << k
-    return moved
-
-
-@compiled
-def _to_jobs(node: Array, tree: Int, first: Int, work: Work, nodes: Nodes, lists: Lists) -> None:
+def to_jobs(node: Array, tree: Int, first: Int, work: Work, nodes: Nodes, lists: Lists) -> None:
     """Replaces each row's node by 1 + the job that wants the row, or by 0."""
     for k in range(ROWS):
         node[k] = nodes.job[short(node[k])]
@@ -101,34 +73,6 @@ def _to_jobs(node: Array, tree: Int, first: Int, work: Work, nodes: Nodes, lists
         for k in range(ROWS):
             if node[k] != 0 and not is_in_sample(work, tree, first + k * THREADS):
                 node[k] = 0
-
-
-def route(
-    page: Page, work: Work, level: Level, nodes: Nodes, trees: Trees, moves: Int, lists: Lists
-) -> None:
-    tally, n_jobs = cuda.shared.array(0, i32), level.jobs.shape[0]
-    for job in range(cuda.threadIdx.x, n_jobs, THREADS):
-        tally[at(job + 1)] = 0
-    cuda.syncthreads()
-    offset, first, stride = place_in_grid(level.n_trees, TILE)
-    tree, node = level.first_tree + offset, cuda.local.array(ROWS, i32)
-    root, node_of = i32(tree * trees.capacity), work.node_of[at(tree)]
-    while first - team_lane() < len(node_of):
-        _load_nodes(node, node_of, first, root, i32(trees.capacity))
-        moved = _step(node, first, root, page, nodes, trees.sets) if moves else 0
-        for k in range(ROWS):
-            if moved & (1 << k):
-                node_of[at(first + k * THREADS)] = node[k] - root
-        _to_jobs(node, tree, first, work, nodes, lists)
-        for k in range(ROWS):
-            cuda.atomic.add(tally, node[k], i32(1))  # the hardware merges a warp's increments
-        first += stride
-        cuda.syncwarp()
-    cuda.syncthreads()
-    for job in range(cuda.threadIdx.x, n_jobs, THREADS):
-        count = tally[at(job + 1)]
-        before = atomic_add(lists.counts, job, count) if count > 0 else 0
-        lists.reserved[cuda.blockIdx.x, job] = i32(before)
 
 
 def prepare(level: Level, pool: Array, lists: Lists, n_rows: Int, clears: Int) -> None:
@@ -183,8 +127,8 @@ def fill(work: Work, level: Level, nodes: Nodes, capacity: Int, lists: Lists) ->
     )
     gradient = work.gradient[at(tree)]
     while first - thread < len(node_of):
-        _load_nodes(jobs, node_of, first, root, i32(capacity))
-        _to_jobs(jobs, tree, first, work, nodes, lists)
+        load_nodes(jobs, node_of, first, root, i32(capacity))
+        to_jobs(jobs, tree, first, work, nodes, lists)
         cuda.syncthreads()
         for k in range(ROWS):
             if jobs[k] != 0:
@@ -229,24 +173,3 @@ def _lay_out_tile(shared: Array, tally: Int, edges: Int, cursors: Int, n_jobs: I
         if job <= n_jobs + 1:
             shared[short(edges + job)] = end - count
         passed = cuda.shfl_sync(-1, end, 31)
-
-
-def add_trees(page: Page, trees: Trees, nodes: Nodes, node_of: Array, margin: Array) -> None:
-    tree, first, _ = place_in_grid(margin.shape[0], TILE)
-    root, sums = i32(tree * trees.capacity), margin[at(tree)]
-    node, before = cuda.local.array(ROWS, i32), cuda.local.array(ROWS, f32)
-    left_over, resumes = i32(len(sums) - first), node_of.shape[1] > 0
-    for k in range(ROWS):
-        before[k] = sums[at(first + k * THREADS)] if k * THREADS < left_over else f32(0)
-        node[k] = root if k * THREADS < left_over else root + trees.capacity - 1
-    if resumes:
-        _load_nodes(node, node_of[at(tree)], first, root, i32(trees.capacity))
-    while _step(node, first, root, page, nodes, trees.sets) != 0:
-        pass
-    for k in range(ROWS):
-        before[k] += trees.value[short(node[k])]
-    for k in range(ROWS):
-        if k * THREADS < left_over:
-            sums[at(first + k * THREADS)] = before[k]
-            if resumes:
-                node_of[at(tree)][at(first + k * THREADS)] = 0

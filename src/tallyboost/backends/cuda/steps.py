@@ -7,6 +7,7 @@ import numpy as np
 
 from tallyboost.backends.base import PER_ROW, Backend, Formula, divide_up, expected_rows
 from tallyboost.backends.cuda import histogram, listing, loops, search
+from tallyboost.backends.cuda.routing import routing_for
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import (
@@ -84,7 +85,15 @@ class CudaSteps(Backend):
         )
         if not lists.all_rows:
             self.launch(
-                listing.route, by_rows, page, work, level, nodes, growth.trees, not roots, lists
+                routing_for(page, growth.rules).route,
+                by_rows,
+                page,
+                work,
+                level,
+                nodes,
+                growth.trees,
+                not roots,
+                lists,
             )
         chunks = divide_up(growth.pool.shape[1] // 2, loops.THREADS * listing.CLEAR_CELLS)
         by_cells = Grid((chunks, n_jobs) if first else (1, 1))
@@ -140,7 +149,7 @@ class CudaSteps(Backend):
     def add_trees(self, page: Page, growth: Growth, node_of: Array, margin: Array) -> None:
         grid = Grid((len(margin) * divide_up(margin.shape[1], listing.TILE),))
         self.launch(
-            listing.add_trees,
+            routing_for(page, growth.rules).add_trees,
             grid._replace(resident=3),
             page,
             growth.trees,
