@@ -80,7 +80,6 @@ def make_table(case, missing_share, xp=np):
 def make_frame(case, missing_share):
     """`make_table`, with eight columns cut into shuffled categories of text."""
     import pandas
-    import polars
 
     data, label = make_table(case, missing_share)
     frame, rng = pandas.DataFrame(data).add_prefix("x"), np.random.default_rng(0)
@@ -91,6 +90,8 @@ def make_frame(case, missing_share):
         frame[name] = pandas.Categorical.from_codes(order[codes], [f"c{k}" for k in range(count)])
     if case.form == "pandas":
         return frame, label
+    import polars
+
     kinds = {
         name: polars.Enum(frame[name].cat.categories.tolist())
         for name in frame.select_dtypes("category")

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import xgboost
-from support import fit, host
+from support import fit, host, make_table
 
 import tallyboost as tb
 from tallyboost.collective.threads import run_ranks
@@ -195,3 +195,22 @@ def test_no_full_size_float_copy_is_made(form):
 
     peak(100)  # compiles
     assert peak(900_000) - peak(600_000) < 300_000 * 32 * 2.5
+
+
+@pytest.mark.parametrize("form", ["nullable", "arrow dtypes", "polars", "arrow"])
+def test_float32_columns_with_nulls_are_as_an_array_with_nan(form):
+    data, label = make_table()
+    frame = FORMS[form](pd.DataFrame(data).add_prefix("x"))
+    found = fit(frame, label).inplace_predict(frame)
+    np.testing.assert_array_equal(found, fit(data, label).inplace_predict(data))
+
+
+@pytest.mark.parametrize("column", ["count[0]", "town", "flag"])
+def test_a_frame_is_read_again_only_if_it_has_not_changed(device, column):
+    frame, label = plain_frame(2000)
+    booster = fit(*plain_frame(seed=1), {"device": device})
+    matrix = tb.QuantileDMatrix(frame, label)
+    np.testing.assert_array_equal(booster.predict(matrix), booster.inplace_predict(frame))
+    frame.loc[:9, column] = frame[column][10:20].to_numpy()
+    with pytest.raises(tb.XGBoostError, match="gone or changed"):
+        booster.predict(matrix)

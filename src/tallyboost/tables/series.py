@@ -23,21 +23,24 @@ KINDS = {"f": "float", "i": "int", "u": "int", "b": "i"}
 
 
 class Converted:
-    """A series that becomes float64 only a batch at a time, with NaN for its nulls."""
-
-    dtype = np.dtype(np.float64)
+    """A series that becomes floats only a batch at a time, with NaN for its nulls."""
 
     def __init__(
         self, series: nw.Series[Any], convert: Callable[[Any], Any], unit: float = 1
     ) -> None:
         self._series, self._convert, self._unit = series, convert, unit
+        self.dtype = np.dtype(np.float32 if series.dtype == nw.Float32 else np.float64)
 
     def __len__(self) -> int:
         return len(self._series)
 
-    def __getitem__(self, rows: Rows) -> NDArray[np.float64]:
-        part = self._convert(self._series[rows]).cast(nw.Float64)
-        return np.asarray(part.to_numpy(), np.float64) / self._unit
+    def __getitem__(self, rows: Rows) -> NDArray[Any]:
+        part = self._convert(self._series[rows])
+        part = part if self.dtype == np.float32 else part.cast(nw.Float64)
+        if part.implementation.is_polars():  # several times faster than in its `to_numpy`
+            part = part.to_native().fill_null(np.nan)
+        values = np.asarray(part.to_numpy(), self.dtype)
+        return values if self._unit == 1 else values / self._unit
 
 
 def as_dictionary(values: Any) -> NDArray[Any]:

@@ -8,8 +8,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from tallyboost.backends.cpu.loader import bind
 from tallyboost.errors import XGBoostError
-from tallyboost.formulas.primitives import Array
+from tallyboost.formulas.primitives import Array, Int, at
 from tallyboost.tables.arrays import as_numbers, compact
 from tallyboost.tables.base import COARSE, Rows, Table, is_finer_than_float32
 
@@ -34,6 +35,11 @@ def _canonical(data: Any) -> Any:
         matrix.sum_duplicates()
     as_numbers(matrix.data, "data")
     return matrix
+
+
+def _count_columns(_: Int, __: Int, indices: Array, counts: Array) -> None:
+    for column in indices:
+        counts[at(column)] += 1
 
 
 class SparseTable(Table):
@@ -66,23 +72,16 @@ class SparseTable(Table):
     @functools.cached_property
     def counts(self) -> NDArray[np.int64]:
         """How many values each column stores."""
-        counts, step = np.zeros(self.n_columns, np.int64), max(BATCH_ENTRIES, self.n_columns)
-        for start in range(0, self.matrix.nnz, step):
-            counts += np.bincount(self.matrix.indices[start : start + step], minlength=len(counts))
+        counts = np.zeros(self.n_columns, np.int64)
+        bind(_count_columns, np.ascontiguousarray(self.matrix.indices[: self.matrix.nnz]), counts)()
         return counts
 
     def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Cuts a range of rows into runs that store a bounded number of values."""
         edges = self.matrix.indptr
         while start < stop:
-            end = (
-                int(
-                    np.searchsorted(
-                        edges, min(int(edges[start]) + BATCH_ENTRIES, edges[-1]), "right"
-                    )
-                )
-                - 1
-            )
+            last = edges.dtype.type(min(int(edges[start]) + BATCH_ENTRIES, int(edges[-1])))
+            end = int(np.searchsorted(edges, last, "right")) - 1  # another type would copy `edges`
             end = min(max(end, start + 1), start + BATCH_ENTRIES, stop)
             yield start, end
             start = end
