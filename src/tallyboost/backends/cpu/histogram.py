@@ -89,7 +89,7 @@ def _add_word(
     cells: Array, page: Page, bins: Bins, place: Int, words: Array, pairs: Array, n_rows: Int
 ) -> None:
     """Adds a chunk to the features from `place` on whose codes are in `words`."""
-    count, byte, mask = min(len(page.columns) - place, WORD), 0, u64(255)
+    count, byte = min(len(page.columns) - place, WORD), 0
     if count >= 4:
         a, b = _first_cell(page, bins, place), _first_cell(page, bins, place + 1)
         c, d = _first_cell(page, bins, place + 2), _first_cell(page, bins, place + 3)
@@ -103,10 +103,14 @@ def _add_word(
         for row in range(n_rows):
             add_to_cells(cells, pairs, row, words[at(row)], (a, b, c, d))
         byte = 4
-    for last in range(byte, count):
-        only = (_first_cell(page, bins, place + last),)
+    if count - byte >= 2:
+        two = _first_cell(page, bins, place + byte), _first_cell(page, bins, place + byte + 1)
         for row in range(n_rows):
-            add_to_cells(cells, pairs, row, (words[at(row)] >> u64(8 * last)) & mask, only)
+            add_to_cells(cells, pairs, row, words[at(row)] >> u64(8 * byte), two)
+    if count & 1:
+        only = (_first_cell(page, bins, place + count - 1),)
+        for row in range(n_rows):
+            add_to_cells(cells, pairs, row, words[at(row)] >> u64(8 * (count - 1)), only)
 
 
 @compiled
@@ -137,13 +141,19 @@ def _add_wide(
     n_rows: Int,
     pairs: Array,
 ) -> None:
-    for place in range(low, high):
-        cell, codes = _first_cell(page, bins, place), page.wide[0][place - len(page.columns) :]
-        width = page.wide.shape[1]
-        for index in range(n_rows):  # `codes` is indexed past the first row, as a strided column
-            if place == low:
-                prefetch(codes, rows[at(index + AHEAD)] * width)
-            add_to_cells(cells, pairs, index, u64(0), (cell + codes[at(rows[at(index)] * width)],))
+    """Two features at a time. Their codes were prefetched with the chunk."""
+    for place in range(low, high, 2):
+        a, column = _first_cell(page, bins, place), place - len(page.columns)
+        if place + 1 == high:
+            for index in range(n_rows):
+                code = page.wide[at(rows[at(index)]), at(column)]
+                add_to_cells(cells, pairs, index, u64(0), (a + code,))
+            return
+        b = _first_cell(page, bins, place + 1)
+        for index in range(n_rows):
+            row = at(rows[at(index)])
+            both = a + page.wide[row, at(column)], b + page.wide[row, at(column + 1)]
+            add_to_cells(cells, pairs, index, u64(0), both)
 
 
 @compiled
@@ -181,11 +191,14 @@ def _add_chunk(
         (low >> 5) * page.planes.shape[1] * 4 + (low & 31) // WORD,
         page.planes.shape[2] // WORD,
     )
-    scale_g, scale_h = scale[0], scale[1]
+    scale_g, scale_h, first_wide = scale[0], scale[1], max(low - len(page.columns), 0)
+    has_wide = len(page.columns) < high <= len(page.features) - len(page.spans)
     for index in range(n_rows):
         row, later = rows[at(index)], rows[at(index + AHEAD)]
         prefetch(gradient, 2 * later)
         prefetch(planes, origin + later * row_words)
+        if has_wide:
+            prefetch(page.wide, later * page.wide.shape[1] + first_wide)
         g, h = to_fixed(gradient[at(2 * row)], gradient[at(2 * row + 1)], scale_g, scale_h)
         pairs[at(2 * index)], pairs[at(2 * index + 1)] = g, h
         for word in range(4):
@@ -196,7 +209,7 @@ def _add_chunk(
     if high > max(low, len(page.features) - len(page.spans)):
         _add_sparse(cells, low, high, page, bins, rows, n_rows, pairs)
         return
-    if high > max(low, len(page.columns)):
+    if has_wide:
         _add_wide(cells, max(low, len(page.columns)), high, page, bins, rows, n_rows, pairs)
 
 

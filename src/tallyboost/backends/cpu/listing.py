@@ -76,9 +76,17 @@ def _step(node_of: Array, start: Int, tree: Int, page: Page, growth: Growth, res
         _step_sparse(node_of, start, page, routes, sets, rest)
     else:
         for index in range(len(node_of)):
-            node = node_of[at(index)]
-            if routes[at(4 * node)] != 0:
-                node_of[at(index)] = _child_of(page, routes, sets, node, start + index)
+            route = load_four(routes, node_of[at(index)])
+            if route[0] != 0:
+                place, row = page.place[at(route[1])], start + index
+                # Narrow features and ordered splits, the common cases, skip the general code.
+                code = page.columns[at(place), at(row)] if place >= 0 else code_at(page, place, row)
+                is_ordered = (route[2] | route[3]) >= 0
+                node_of[at(index)] = (
+                    child_in_order(route, code, sets)
+                    if is_ordered
+                    else child_for(route, code, sets)
+                )
 
 
 def route_and_list(
