@@ -175,3 +175,11 @@ def test_memory_follows_the_non_zeros():
     _, most = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert most < 150e6  # a byte a cell would be 10 GB
+
+
+def test_sparse_columns_of_more_than_a_byte_of_codes_train_as_dense_ones(device):
+    rng = np.random.default_rng(0)
+    values = rng.integers(1, 600, (20_000, 4)) * (rng.random((20_000, 4)) < 0.1)
+    dense, label = np.where(values == 0, np.nan, values), (values > 450).sum(axis=1)
+    params, stored = {"max_bin": 700, "device": device}, sparse.csr_array(values)
+    assert trees_of(fit(stored, label, params)) == trees_of(fit(dense, label, params))
