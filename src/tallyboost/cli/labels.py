@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tallyboost.boosting.objectives import find_objective
+from tallyboost.cli.features import is_text
 from tallyboost.errors import XGBoostError
 
 CLASSES = "tallyboost_classes"
@@ -38,7 +39,7 @@ def complete(column: pa.ChunkedArray, description: str) -> pa.ChunkedArray:
         column = column.cast(kind).cast(pa.float64())
     elif is_numeric(kind) or kind == pa.bool_():
         column = column.cast(kind)
-    elif kind in (pa.string(), pa.large_string(), pa.string_view()):
+    elif is_text(kind):
         column = column.cast(pa.string())
     else:
         raise XGBoostError(f"{description} holds {kind} values, but must hold numbers or text.")

@@ -46,6 +46,11 @@ class Forest:
     def roots(self) -> NDArray[np.int64]:
         return np.cumsum(self.sizes) - self.sizes
 
+    @property
+    def has_threshold(self) -> NDArray[np.bool_]:
+        """Which nodes are splits on a numeric feature."""
+        return (self.nodes["left"] >= 0) & (self.nodes["n_members"] == 0)
+
     def select(self, rounds: range) -> "Forest":
         if rounds == range(len(self.rounds)):
             return self

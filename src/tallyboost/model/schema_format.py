@@ -36,8 +36,7 @@ def _unpack(flags: bytes, count: int | None = None) -> NDArray[np.bool_]:
 def _shifted(forest: Forest, schema: Schema) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """The numeric splits on features with an origin, and that origin for each."""
     nodes = forest.nodes
-    is_numeric = (nodes["left"] >= 0) & (nodes["n_members"] == 0)
-    splits = np.flatnonzero(is_numeric & np.isin(nodes["feature"], list(schema.origins)))
+    splits = np.flatnonzero(forest.has_threshold & np.isin(nodes["feature"], list(schema.origins)))
     return splits, np.array([schema.origins[f] for f in nodes["feature"][splits].tolist()])
 
 

@@ -153,7 +153,7 @@ class BinnedTable:
 
     def can_answer(self, forest: Forest) -> bool:
         """Whether every threshold is one of these cuts, so that codes decide every split."""
-        splits = forest.nodes[(forest.nodes["left"] >= 0) & (forest.nodes["n_members"] == 0)]
+        splits = forest.nodes[forest.has_threshold]
         offsets, cuts = self.bins.offsets, self.bins.cuts
         return all(
             np.isin(

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.backends.cpu.loops import first_above
 from tallyboost.collective import Communicator
-from tallyboost.formulas.binning import last_up_to, stored_value
+from tallyboost.formulas.binning import stored_value
 from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.primitives import Array, Int, at, compiled, f32
 from tallyboost.pages.quantiles import bins_within, choose_cuts, key_of, merge_equal
@@ -26,7 +27,7 @@ def _collect_keys(
         start, stop = batch.starts[row], batch.starts[row + 1]
         row_weight = weight[batch.start + row] if len(weight) > 0 else f32(1)
         if low > 0:
-            start = max(last_up_to(batch.indices, start, stop, low - 1) + 1, start)
+            start = first_above(batch.indices, start, stop, low - 1)
         for entry in range(start, stop):
             column = batch.indices[at(entry)] - low
             if column >= len(own):

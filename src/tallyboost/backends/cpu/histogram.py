@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from tallyboost.backends.cpu.intrinsics import add_to_cells, prefetch
 from tallyboost.backends.cpu.listing import Lists
-from tallyboost.formulas.binning import WORD, last_up_to
+from tallyboost.backends.cpu.loops import first_above
+from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import SLOT, TREE, Bins, Level, Page, Round, Work
 from tallyboost.formulas.fixed_point import to_fixed
 from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, u64
@@ -174,8 +175,8 @@ def _add_sparse(
         prefetch(page.cells, page.starts[at(rows[at(min(index + 8, n_rows - 1))])])
         start, stop = page.starts[at(rows[at(index)])], page.starts[at(rows[at(index)] + 1)]
         if not whole:
-            stop = max(last_up_to(page.cells, start, stop, highest) + 1, start)
-            start = max(last_up_to(page.cells, start, stop, lowest - 1) + 1, start)
+            stop = first_above(page.cells, start, stop, highest)
+            start = first_above(page.cells, start, stop, lowest - 1)
         for entry in range(start, stop):
             add_to_cells(cells, pairs, index, u64(0), (i64(page.cells[at(entry)]),))
 
@@ -208,8 +209,7 @@ def _add_chunk(
         _add_word(cells, page, bins, low + word * WORD, words[word], pairs, n_rows)
     if high > max(low, len(page.features) - len(page.spans)):
         _add_sparse(cells, low, high, page, bins, rows, n_rows, pairs)
-        return
-    if has_wide:
+    elif has_wide:
         _add_wide(cells, max(low, len(page.columns)), high, page, bins, rows, n_rows, pairs)
 
 

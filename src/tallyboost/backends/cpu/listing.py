@@ -6,8 +6,8 @@ then sorts its wanted rows by job into its own stretch of the list.
 
 from typing import NamedTuple
 
-from tallyboost.backends.cpu.loops import tile_of
-from tallyboost.formulas.binning import code_at, last_up_to
+from tallyboost.backends.cpu.loops import first_above, tile_of
+from tallyboost.formulas.binning import code_at
 from tallyboost.formulas.bundles import TREE, Growth, Level, Page, Work
 from tallyboost.formulas.primitives import Array, Int, at, compiled, either, i64, load_four
 from tallyboost.formulas.routing import child_for, child_in_order, is_in_sample
@@ -50,8 +50,8 @@ def _step_sparse(
         rest[node] = child_for(route, page.spans[sparse, 1], sets)
         rest[route[0]], rest[route[0] + 1] = route[0], route[0] + 1
         first, stop = page.holder_starts[sparse], page.holder_starts[sparse + 1]
-        stop = last_up_to(page.holders, first, stop, start + len(node_of) - 1) + 1
-        for entry in range(max(last_up_to(page.holders, first, stop, start - 1) + 1, first), stop):
+        stop = first_above(page.holders, first, stop, start + len(node_of) - 1)
+        for entry in range(first_above(page.holders, first, stop, start - 1), stop):
             index, code = page.holders[at(entry)] - start, i64(page.held[at(entry)])
             code = code if code < 255 else code_at(page, place, start + index)
             now = i64(node_of[at(index)])

@@ -5,7 +5,7 @@ from typing import Any
 
 from tallyboost.backends.base import Formula
 from tallyboost.backends.kernels import Kernel
-from tallyboost.formulas.binning import value_at
+from tallyboost.formulas.binning import count_up_to, value_at
 from tallyboost.formulas.bundles import Batch, Round, Rows, Walk, Work
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS, add_exactly, exponent_of
 from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32, load_four
@@ -14,6 +14,12 @@ from tallyboost.formulas.sampling import ROWS, is_left_out, round_key
 
 COUNTERS = 4  # neighbouring rows count apart, or each increment would wait for the one before
 WALK_ROWS = 64
+
+
+@compiled
+def first_above(values: Array, start: Int, stop: Int, value: Int) -> Int:
+    """Where the first of a run of sorted values that is > `value` lies, or `stop`."""
+    return start + count_up_to(values, start, stop - start, value) if stop > start else start
 
 
 @compiled
