@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from tallyboost import params as parameters
 from tallyboost.backends.base import Backend
 from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_backend
-from tallyboost.boosting import prediction, settings
-from tallyboost.boosting.metrics import find_metric
+from tallyboost.boosting import metrics, prediction, settings
 from tallyboost.boosting.state import State
 from tallyboost.categories import Categories
 from tallyboost.errors import XGBoostError
 from tallyboost.files import replace_file
+from tallyboost.inspection import Inspection
 from tallyboost.matrix import DMatrix
 from tallyboost.model import schema_format
 from tallyboost.model.forest import Forest
@@ -56,7 +56,7 @@ def _in_range(forest: Forest, iteration_range: tuple[int, int]) -> Forest:
     return forest.select(range(start, stop or len(forest.rounds)))
 
 
-class Booster:
+class Booster(Inspection):
     """`params` override those stored in `model_file`, which is a path, bytes or another booster.
 
     The first matrix in `cache` tells a new booster its numbers of features and outputs.
@@ -94,7 +94,9 @@ class Booster:
             self._state.boost(dataset)
             return
         with self._state.lock:
-            margin = self._state.begin(dataset, estimate=False).current(dataset).download()
+            margin = prediction.download(
+                self._state.begin(dataset, estimate=False).current(dataset)
+            )
         gradient, hessian = fobj(_shaped(margin), dtrain)
         self.boost(dtrain, iteration, grad=gradient, hess=hessian)
 
@@ -121,10 +123,8 @@ class Booster:
             state.meet(dataset)
             session, names = state.session(), state.params.eval_metric
             if not names and not state.params.disable_default_eval_metric:
-                names = (session.objective.metric,)
-            metrics, ledger = tuple(map(find_metric, names)), session.current(dataset)
-            values = ledger.score(metrics) if metrics else []
-            scores = [(metric.name, value) for metric, value in zip(metrics, values, strict=True)]
+                names = (session.objective.default_metric(state.params),)
+            scores = metrics.score(names, session.current(dataset), state.params)
         if feval is not None:
             own = feval(self.predict(data, output_margin=output_margin), data)
             scores += [
@@ -179,7 +179,9 @@ class Booster:
             if session is not None and tuple(iteration_range) == (0, 0) and validate_features:
                 session.collect()  # raises if a round has overflowed
                 objective = None if output_margin else session.objective
-                return _shaped(session.current(dataset).download(objective), strict_shape)
+                return _shaped(
+                    prediction.download(session.current(dataset), objective), strict_shape
+                )
         model = state.model()
         forest = _in_range(model.forest, iteration_range)
         backend = self._backend_for(dataset.device, dataset.n_rows * len(forest.sizes))

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import msgspec.inspect
-import numpy as np
 from msgspec import Meta
 
+from tallyboost import config
 from tallyboost.errors import XGBoostError
 
 _BIG = 3.4e38
@@ -20,23 +20,66 @@ Share = Annotated[float, Meta(gt=0, le=1)]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
-def _help(text: str, *, alias: str = "", saved: bool = True, **limits: Any) -> Meta:
-    """`saved` parameters shape the trees, so they are stored with the model."""
-    return Meta(description=text, extra={"alias": alias, "saved": saved}, **limits)
+Chance = Annotated[float, Meta(ge=0, le=1)]
+NOT_SET = 2**32 - 1  # as XGBoost stores it
+
+
+def _help(text: str, *, alias: str = "", home: str = "attribute", **limits: Any) -> Meta:
+    """Parameters that shape the trees are stored in an attribute of the model."""
+    return Meta(description=text, extra={"alias": alias, "home": home}, **limits)
+
+
+def _of_model(text: str, **options: Any) -> Meta:
+    """These have their own places in XGBoost's format."""
+    return _help(text, home="model", **options)
 
 
 def _unsaved(text: str, **options: Any) -> Meta:
-    return _help(text, saved=False, **options)
+    return _help(text, home="", **options)
 
 
 class Params(msgspec.Struct, frozen=True):
-    objective: Annotated[str, _unsaved("The loss to minimise.")] = "reg:squarederror"
-    num_class: Annotated[int, _unsaved("Classes of a multi-class loss.", ge=0, le=2**20)] = 0
-    num_target: Annotated[int, _unsaved("Outputs, if not the label's columns.", ge=0, le=2**20)] = 0
+    booster: Annotated[
+        Literal["gbtree", "dart", "gblinear"],
+        _unsaved("Trees (dart is the same) or a linear model."),
+    ] = "gbtree"
+    objective: Annotated[str, _of_model("The loss to minimise.")] = "reg:squarederror"
+    num_class: Annotated[int, _of_model("Classes of a multi-class loss.", ge=0, le=2**20)] = 0
+    num_target: Annotated[
+        int, _of_model("Outputs, if not the label's columns.", ge=0, le=2**20)
+    ] = 0
     base_score: Annotated[
-        float | tuple[float, ...] | None, _unsaved("The first prediction; estimated if not given.")
+        float | tuple[float, ...] | None, _of_model("The first prediction; estimated if not given.")
     ] = None
-    scale_pos_weight: Annotated[Size, _unsaved("Logistic: factor on positive rows' weight.")] = 1.0
+    boost_from_average: Annotated[bool, _unsaved("Estimate base_score; else it is 0.5.")] = True
+    scale_pos_weight: Annotated[Size, _of_model("Factor on positive rows' weight.")] = 1.0
+    huber_slope: Annotated[float, _of_model("Where pseudo-Huber turns linear.", gt=0, le=_BIG)] = (
+        1.0
+    )
+    quantile_alpha: Annotated[tuple[Chance, ...], _of_model("The quantiles to predict.")] = ()
+    expectile_alpha: Annotated[tuple[Chance, ...], _of_model("The expectiles to predict.")] = ()
+    tweedie_variance_power: Annotated[
+        float, _of_model("From Poisson at 1 towards gamma at 2.", ge=1, lt=2)
+    ] = 1.5
+    aft_loss_distribution: Annotated[
+        Literal["normal", "logistic", "extreme"], _of_model("Of the noise in log survival time.")
+    ] = "normal"
+    aft_loss_distribution_scale: Annotated[
+        float, _of_model("The scale of that noise.", gt=0, le=_BIG)
+    ] = 1.0
+    lambdarank_pair_method: Annotated[
+        Literal["topk", "mean"], _of_model("Pair the top rows with all, or each row at random.")
+    ] = "topk"
+    lambdarank_num_pair_per_sample: Annotated[
+        int, _of_model("Top rows (32 if unset), or pairs for each row (1).", ge=1, le=NOT_SET)
+    ] = NOT_SET
+    lambdarank_normalization: Annotated[bool, _of_model("Damp each query's gradients.")] = True
+    lambdarank_score_normalization: Annotated[
+        bool, _of_model("Divide a pair's weight by its gap in score.")
+    ] = True
+    lambdarank_unbiased: Annotated[bool, _of_model("Correct clicks for position bias.")] = False
+    lambdarank_bias_norm: Annotated[Size, _of_model("Regularises that correction.")] = 1.0
+    ndcg_exp_gain: Annotated[bool, _of_model("NDCG's gain is 2^label - 1, not the label.")] = True
     eval_metric: Annotated[
         tuple[str, ...], _unsaved("Metrics for evaluation sets; the last one stops early.")
     ] = ()
@@ -58,6 +101,17 @@ class Params(msgspec.Struct, frozen=True):
         tuple[Literal[-1, 0, 1], ...] | dict[str, Literal[-1, 0, 1]],
         _help("Direction in which each feature may move the prediction."),
     ] = ()
+    interaction_constraints: Annotated[
+        tuple[tuple[int | str, ...], ...],
+        _help("Groups of features, by number or name, that may share a path in a tree."),
+    ] = ()
+    multi_strategy: Annotated[
+        Literal["one_output_per_tree", "multi_output_tree"],
+        _help("A tree for each output, or one with a vector in each leaf."),
+    ] = "one_output_per_tree"
+    num_parallel_tree: Annotated[
+        int, _help("Trees averaged in each round, for each output.", ge=1, lt=2**31)
+    ] = 1
     max_cat_to_onehot: Annotated[
         int,
         _help(
@@ -75,17 +129,49 @@ class Params(msgspec.Struct, frozen=True):
         int, _help("Seed of all sampling.", alias="random_state", ge=-(2**63), le=2**63 - 1)
     ] = 0
 
+    rate_drop: Annotated[Chance, _help("DART: share of trees dropped in each round.")] = 0.0
+    one_drop: Annotated[bool, _help("DART: always drop at least one tree.")] = False
+    skip_drop: Annotated[Chance, _help("DART: chance that a round drops nothing.")] = 0.0
+    sample_type: Annotated[
+        Literal["uniform", "weighted"], _help("DART: drop trees evenly, or by their weight.")
+    ] = "uniform"
+    normalize_type: Annotated[
+        Literal["tree", "forest"], _help("DART: a new tree weighs as one dropped tree, or as all.")
+    ] = "tree"
+
+    updater: Annotated[
+        str, _unsaved("Steps of a round, such as refresh,prune; for gblinear, its solver.")
+    ] = ""
+    process_type: Annotated[
+        Literal["default", "update"], _unsaved("Add trees, or run the updater over existing ones.")
+    ] = "default"
+    refresh_leaf: Annotated[bool, _unsaved("refresh: renew leaves too, not only statistics.")] = (
+        True
+    )
+    default_direction: Annotated[
+        Literal["learn", "left", "right"], _help("exact: where missing values go.")
+    ] = "learn"
+    feature_selector: Annotated[
+        Literal["cyclic", "shuffle", "random", "greedy", "thrifty"],
+        _help("gblinear: the order in which features are updated."),
+    ] = "cyclic"
+    top_k: Annotated[Count, _help("gblinear: features that greedy and thrifty take; 0 is all.")] = 0
+    tolerance: Annotated[Size, _help("gblinear: stop once no weight moves by more.")] = 0.0
+
     device: Annotated[
         str, _unsaved("cpu, cuda or cuda:N.", pattern=r"^(cpu|(cuda|gpu)(:\d+)?)$")
     ] = "cpu"
     tree_method: Annotated[
-        Literal["auto", "hist", "gpu_hist"], _unsaved("All mean hist; gpu_hist on CUDA.")
+        Literal["auto", "hist", "gpu_hist", "approx", "exact"],
+        _help("How splits are found; auto is hist, and gpu_hist is hist on CUDA."),
     ] = "auto"
     nthread: Annotated[int, _unsaved("CPU threads; 0 or less is all.", alias="n_jobs")] = 0
     max_cached_hist_node: Annotated[
         int, _unsaved("Most histograms kept at once; memory sets a limit too.", ge=1)
     ] = 65536
-    verbosity: Annotated[int, _unsaved("0 silences warnings.", ge=0, le=3)] = 1
+    verbosity: Annotated[
+        Literal[0, 1, 2, 3] | None, _unsaved("0 silences warnings; `set_config` has the default.")
+    ] = None
     validate_parameters: Annotated[bool, _unsaved("Warn about unknown parameters.")] = True
 
     @property
@@ -94,7 +180,7 @@ class Params(msgspec.Struct, frozen=True):
         return "cpu" if on_cpu else re.sub("^[cg]pu", "cuda", self.device)
 
     def warn(self, message: str) -> None:
-        if self.verbosity > 0:
+        if config.current.get().verbosity if self.verbosity is None else self.verbosity:
             warnings.warn(message, UserWarning, stacklevel=3)
 
 
@@ -102,19 +188,10 @@ FIELDS: dict[str, Any] = dict(Params.__annotations__)
 _EXTRAS = {name: kind.__metadata__[-1].extra for name, kind in FIELDS.items()}
 _NAMES = {extra["alias"]: name for name, extra in _EXTRAS.items() if extra["alias"]}
 _NAMES |= {name: name for name in FIELDS}
-SAVED = [name for name, extra in _EXTRAS.items() if extra["saved"]]
+SAVED = [name for name, extra in _EXTRAS.items() if extra["home"] == "attribute"]
+OF_THE_MODEL = [name for name, extra in _EXTRAS.items() if extra["home"] == "model"]
 
-NOT_YET = {
-    "booster": "gbtree",
-    "sampling_method": "uniform",
-    "num_parallel_tree": 1,
-    "multi_strategy": "one_output_per_tree",
-    "process_type": "default",
-    "interaction_constraints": "",
-    "updater": "grow_quantile_histmaker",
-    "rate_drop": 0,
-    "one_drop": 0,
-}
+NOT_YET = {"sampling_method": "uniform", "multi_projection_ratio": 1}
 """XGBoost's parameters for things not built yet, each with the one value that asks for none."""
 
 
@@ -124,10 +201,13 @@ def allowed_values(name: str) -> str:
     kind: Any = msgspec.inspect.type_info(FIELDS[name]).type  # type: ignore[attr-defined]
     if isinstance(kind, msgspec.inspect.LiteralType):
         return "one of " + ", ".join(map(repr, kind.values))
-    signs = {"ge": ">=", "gt": ">", "le": "<="}
+    signs = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
     limits = {sign: getattr(kind, key, None) for key, sign in signs.items()}
     stated = [f"{sign} {n}" for sign, n in limits.items() if n is not None and abs(n) < 2**31]
     return " and ".join(stated)
+
+
+_LISTS = "monotone_constraints", "base_score", "quantile_alpha", "expectile_alpha"
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -135,10 +215,14 @@ def _plain(name: str, value: Any) -> Any:
         value = value.tolist()
     if name == "eval_metric" and isinstance(value, str):
         return [value]
-    if name in ("monotone_constraints", "base_score") and isinstance(value, str):
+    if name == "interaction_constraints" and isinstance(value, str):
+        return msgspec.json.decode(value or "[]")
+    if name in _LISTS and isinstance(value, str):
         return re.findall(r"[^\s,()\[\]]+", value)
-    if isinstance(value, list | tuple):
-        return [item.item() if isinstance(item, np.generic) else item for item in value]
+    if name.endswith("_alpha") and name in _LISTS and isinstance(value, int | float):
+        return [value]
+    if isinstance(value, list | tuple | range | set):
+        return [_plain("", item) for item in value]
     return value
 
 
@@ -147,7 +231,7 @@ def check(name: str, value: Any) -> Any:
     field = _NAMES[name]
     try:
         return msgspec.convert(_plain(field, value), FIELDS[field], strict=False)
-    except msgspec.ValidationError as error:
+    except msgspec.DecodeError as error:
         wanted = allowed_values(field) or FIELDS[field].__metadata__[-1].description
         raise XGBoostError(f"{name}={value!r} is not valid ({error}). Allowed: {wanted}") from None
 
@@ -161,7 +245,7 @@ def parse(given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> tuple[dict[st
         if value is None:
             continue
         if name in NOT_YET:
-            if value not in (NOT_YET[name], str(NOT_YET[name]), [], "[]"):
+            if value not in (NOT_YET[name], str(NOT_YET[name])):
                 raise XGBoostError(f"{name}={value!r} is not supported yet.")
         elif name not in _NAMES:
             close = difflib.get_close_matches(str(name), [*_NAMES, *NOT_YET], 1, 0.75)

@@ -1,20 +1,17 @@
 """Without a GPU: fits run on the CPU, and each step also compiles the kernel a GPU would launch."""
 
 import inspect
+import runpy
 import sys
+from pathlib import Path
 
-import numpy as np
 import pytest
-from scipy import sparse
-from support import OBJECTIVES, fit, make_table
 
-import tallyboost as tb
 from tallyboost.backends import devices
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.backends.cuda import histogram, listing, loops, routing, search
 from tallyboost.backends.cuda.steps import CudaSteps
 from tallyboost.backends.kernels import flatten
-from tallyboost.boosting.metrics import METRICS
 from tallyboost.formulas.primitives import COMPILED
 
 STEPS = ["each", "each_team", "add_terms", "differentiate", "accumulate", "search", "predict"]
@@ -39,26 +36,6 @@ def also_listening(name):
     return step
 
 
-def use_every_feature():
-    extras = {
-        "regression": {"max_bin": 300},
-        "binary": {},
-        "classes": {"objective": "multi:softmax"},
-    }
-    for task, params in OBJECTIVES.items():
-        data, label = make_table(70_000, 3, task)
-        metrics = [name for name, m in METRICS.items() if m.of_classes == (task == "classes")]
-        params = params | extras[task] | {"eval_metric": metrics, "colsample_bynode": 0.7}
-        matrix = tb.QuantileDMatrix(data, label, weight=label**2 + 1, max_bin=params.get("max_bin"))
-        booster = tb.train(params, matrix, 1, evals=[(matrix, "own")], verbose_eval=False)
-        booster.predict(matrix)
-        booster.predict(matrix, output_margin=True)
-    tb.train({"max_leaves": 3}, matrix, 1, obj=lambda margin, _: (margin - label, margin))
-    codes = sparse.csr_array(np.eye(50) * 3)
-    booster = fit(codes, np.arange(50), {"max_cat_to_onehot": 1}, feature_types="c")
-    booster.inplace_predict(codes)
-
-
 def test_every_kernel_compiles_to_ptx(monkeypatch):
     tools = pytest.importorskip("numba_cuda_mlir.tools")
     if not devices.count_gpus():
@@ -74,7 +51,8 @@ def test_every_kernel_compiles_to_ptx(monkeypatch):
 
     both = type("Both", (CpuBackend,), {name: also_listening(name) for name in STEPS})
     monkeypatch.setattr(devices, "CpuBackend", both)
-    use_every_feature()
+    for path in sorted(Path(__file__).parents[1].glob("tours/*.py")):
+        runpy.run_path(path)["tour"]()
 
     reached, for_device = set(), compiler._for_device
     for_device.cache_clear()

@@ -7,7 +7,7 @@ import pytest
 from tallyboost.backends.devices import open_backend
 from tallyboost.boosting.sums import Sums, Term
 from tallyboost.collective.communicator import SOLO
-from tallyboost.formulas.bundles import Round, Rows, Work
+from tallyboost.formulas.bundles import Round, Rows
 from tallyboost.formulas.elementary import exp, log, sigmoid
 from tallyboost.formulas.fixed_point import choose_scale, to_fixed
 from tallyboost.formulas.losses import given
@@ -72,9 +72,8 @@ def fixed(values, backend):
     pairs = backend.adopt(np.stack([-values, values], axis=-1).astype("f4").reshape(1, -1))
     counter, unused = backend.zeros(1, np.int64), backend.zeros(1, np.float32)
     exponents, scale = backend.zeros((1, 2, 256), np.int64), backend.empty((1, 2), np.float32)
-    round_ = Round(counter, counter, unused, unused, exponents, scale, 0, 1.0)
-    work = Work(pairs, backend.zeros((1, len(values)), np.uint8))
-    backend.differentiate(given, rows_of(values, backend), work, round_)
+    round_ = Round(counter, counter, unused, exponents, scale, 0, 1.0)
+    backend.differentiate(given, rows_of(values, backend), pairs, unused, round_)
     backend.each_team(choose_scale, 2, round_)
     out = backend.empty((len(values), 2), np.int64)
     backend.each(fix, 1, len(values), pairs, scale, out)

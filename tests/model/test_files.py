@@ -58,14 +58,6 @@ def test_xgboost_explains_and_continues_our_models():
     assert xgboost.train({}, matrix, 2, xgb_model=theirs).num_boosted_rounds() == 6
 
 
-@pytest.mark.parametrize("params", [{"booster": "gblinear"}, {"booster": "dart", "rate_drop": 0.5}])
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_other_kinds_of_model_are_refused_by_name(params):
-    raw = xgboost.train(params, xgboost.DMatrix(*make_table()), 4).save_raw()
-    with pytest.raises(tb.XGBoostError, match=params["booster"]):
-        tb.Booster(model_file=raw)
-
-
 @pytest.mark.parametrize("raw_format", ["json", "ubj"])
 def test_saving_and_loading_changes_nothing(raw_format):
     booster = fit(*make_table(task="classes"), OBJECTIVES["classes"] | {"subsample": 0.7})

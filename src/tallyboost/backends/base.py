@@ -117,8 +117,10 @@ class Backend(ABC):
         """Adds `term(target, row, rows, options)` over the rows to `limbs[target]`, exactly."""
 
     @abstractmethod
-    def differentiate(self, loss: Formula, rows: Rows, work: Work, round_: Round) -> None:
-        """Writes `work.gradient`, zero outside the row sample, and adds to `round_.exponents`."""
+    def differentiate(
+        self, loss: Formula, rows: Rows, pairs: Array, options: Array, round_: Round
+    ) -> None:
+        """Writes `pairs`, zero outside the row sample, and adds to `round_.exponents`."""
 
     @abstractmethod
     def accumulate(

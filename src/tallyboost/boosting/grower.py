@@ -1,15 +1,15 @@
 """Grows one round's trees from gradients: the same steps on any backend, pages and ranks."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend
 from tallyboost.boosting.harvest import N_FIELDS, trees_in
 from tallyboost.boosting.layout import Layout
+from tallyboost.boosting.runner import Runner
 from tallyboost.boosting.schedules import Jobs, Planner, fixed_schedule, root_jobs
 from tallyboost.collective import Communicator
 from tallyboost.formulas.bundles import (
@@ -26,7 +26,6 @@ from tallyboost.formulas.bundles import (
 )
 from tallyboost.formulas.categories import mark_set, search_categories
 from tallyboost.formulas.nodes import copy_value, make_root, open_job, settle
-from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.sampling import draw_features
 
 
@@ -43,8 +42,9 @@ class Ground(NamedTuple):
     round: Round
 
 
-class Grower:
+class Grower(Runner):
     def __init__(self, ground: Ground, layout: Layout) -> None:
+        super().__init__(ground.backend, ground.communicator)
         self.ground, self.layout, backend = ground, layout, ground.backend
         size = layout.n_trees * layout.capacity
         self.buffer = backend.zeros((N_FIELDS + layout.set_words, size), np.int32)
@@ -60,7 +60,6 @@ class Grower:
         pool = backend.scratch("pool", (layout.n_slots, 2 * len(ground.bins.cuts) + 2), np.int64)
         trees = trees_in(self.buffer, layout.capacity)
         self.growth = Growth(ground.bins, pool, trees, nodes, ground.rules, ground.round)
-        self._recordings: dict[Hashable, Callable[[], None]] = {}
         self._levels: dict[Hashable, Level] = {}
         if not layout.fixed:
             self._planner = Planner(layout.n_trees, layout.capacity, layout.n_slots, layout.limits)
@@ -134,24 +133,3 @@ class Grower:
                 n_trees=len(trees),
             )
         return self._levels[key]
-
-    def repeat(self, key: Hashable, steps: Callable[[], None]) -> None:
-        """Runs steps that are the same each time, from a recording unless ranks talk in between."""
-        if self.ground.communicator.world_size > 1:
-            steps()
-            return
-        if key not in self._recordings:
-            self._recordings[key] = self.ground.backend.record(steps)
-        self._recordings[key]()
-
-    def forget(self, key: Hashable) -> None:
-        self._recordings.pop(key, None)
-
-    def allreduce(self, sums: Array, rows: NDArray[np.int32]) -> None:
-        """Replaces some rows of an array by their sums over the ranks."""
-        backend, communicator = self.ground.backend, self.ground.communicator
-        if communicator.world_size > 1:
-            span, rows = sums[int(rows.min()) : int(rows.max()) + 1], rows - rows.min()
-            block = backend.to_host(span)
-            block[rows] = communicator.allreduce(block[rows])
-            backend.write(span, block)

@@ -12,7 +12,7 @@ from tallyboost.boosting.schedules import make_order
 from tallyboost.formulas.binning import lowest_in
 from tallyboost.formulas.bundles import IN_SET, Bins, Trees
 from tallyboost.formulas.primitives import Array, Int, float_bits
-from tallyboost.model.forest import NO_THRESHOLD, NODE, Forest
+from tallyboost.model.forest import EMPTY, NO_THRESHOLD, NODE, Forest
 
 N_FIELDS = len(Trees._fields) - 2
 _FLOATS = ("gain", "weight", "value", "cover")
@@ -104,4 +104,12 @@ class Archive:
         nodes = out[np.arange(capacity) < sizes[:, None]].view(NODE)[:, 0]
         targets = np.tile(np.arange(per_round, dtype=np.int32), n_rounds)
         members = _take_members(nodes, trees.sets, self._bins)
-        return Forest(nodes, members, sizes, targets, np.full(n_rounds, per_round))
+        return Forest(
+            nodes,
+            members,
+            sizes,
+            targets,
+            np.full(n_rounds, per_round),
+            np.ones(n_trees, np.float32),
+            EMPTY.vectors,
+        )

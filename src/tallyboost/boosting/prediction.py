@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from tallyboost.backends.base import Backend
-from tallyboost.boosting.objectives import Link, Objective, find_objective
+from tallyboost.boosting.ledger import Ledger
+from tallyboost.boosting.objectives import Objective, find_objective
 from tallyboost.errors import XGBoostError
-from tallyboost.formulas import losses
 from tallyboost.formulas.bundles import Batch, Coded, Walk
 from tallyboost.formulas.primitives import Array, Int, at, compiled
 from tallyboost.formulas.routing import walk_codes
@@ -50,16 +50,28 @@ def add_forest(
                 backend.predict(walk, batch, margin)
 
 
-def to_output(objective: Objective, margin: Array, backend: Backend) -> Array:
-    """What `predict` returns for these margins, which are left as they are."""
-    if objective.link is None:
-        return margin
-    link, shape = objective.link, margin.shape
-    if objective.predicts_class:
-        link, shape = Link(losses.class_link, whole_rows=True), (1, margin.shape[1])
-    output = backend.empty(shape, np.float32)
-    link.apply(backend, margin, output)
-    return output
+def start(ledger: Ledger, intercept: Floats) -> None:
+    for rows, page in zip(ledger.ranges, ledger.pages, strict=True):
+        first_margins(intercept, ledger.info.base_margin, rows, page.margin, ledger.backend)
+    ledger.rounds = 0
+
+
+def catch_up(ledger: Ledger, forest: Forest) -> None:
+    """Adds the rounds of `forest` that the margins lack, by walking the raw values."""
+    assert ledger.rounds is not None
+    rest, ledger.rounds = forest.select(range(ledger.rounds, len(forest.rounds))), None
+    if len(rest.sizes) > 0:
+        batches = ledger.dataset.pages(ledger.reading, rest, ledger.backend)
+        for page, own in zip(ledger.pages, batches, strict=True):
+            add_forest(rest, own, page.margin, ledger.backend)
+    ledger.rounds = len(forest.rounds)
+
+
+def download(ledger: Ledger, objective: Objective | None = None) -> Floats:
+    """A host copy, [row, target], of the margins or of an objective's output for them."""
+    backend, parts = ledger.backend, [page.margin for page in ledger.pages]
+    parts = [objective.output(part, backend) for part in parts] if objective else parts
+    return np.concatenate([backend.to_host(by_row(part, backend)) for part in parts])
 
 
 @compiled
@@ -87,7 +99,7 @@ def predict(
         margin = backend.empty((len(intercept), len(rows)), np.float32)
         first_margins(intercept, base_margin, rows, margin, backend)
         add_forest(forest, batches, margin, backend)
-        output = margin if output_margin else to_output(objective, margin, backend)
+        output = margin if output_margin else objective.output(margin, backend)
         results.append(by_row(output, backend))
     backend.synchronize()
     return results

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tallyboost.backends.devices import count_gpus, open_backend
+from tallyboost.boosting import prediction
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives import Objective, find_objective
 from tallyboost.boosting.trainer import Trainer
@@ -69,12 +70,12 @@ class Session:
         if ledger.rounds is None:
             if self._trainer is not None and self._trainer.ledger is ledger:
                 self.drop_trainer()  # its round was cut short
-            ledger.start(self.objective.to_margin(self.model.base_score))
+            prediction.start(ledger, self.objective.to_margin(self.model.base_score))
         if self._trainer is not None:
             self._trainer.share_last_round(ledger)
         if ledger.rounds != self.n_rounds:
             self.collect()
-            ledger.catch_up(self.model.forest)
+            prediction.catch_up(ledger, self.model.forest)
         return ledger
 
     def _require_rows(self, ledger: Ledger) -> None:
@@ -83,12 +84,15 @@ class Session:
         if ledger.total_weight == 0:
             raise XGBoostError("weight is zero for every training row.")
 
+    def _check(self, ledger: Ledger) -> None:
+        ledger.keep(self.objective, lambda: self.objective.check(ledger))
+
     def estimate_intercept(self, dataset: Dataset, params: Params) -> None:
         self._ledgers.clear()
-        ledger, n_targets = self._ledger(dataset), len(self.model.base_score)
+        ledger = self._ledger(dataset)
         self._require_rows(ledger)
-        ledger.check_label_for(self.objective)
-        intercept = self.objective.intercept(params, n_targets, ledger.add_up)
+        self._check(ledger)
+        intercept = self.objective.intercept(params, ledger)
         if not np.isfinite(intercept).all():
             raise XGBoostError("label times weight is too large for float32; scale them down.")
         self.model.base_score = np.array(intercept, np.float32)
@@ -96,7 +100,7 @@ class Session:
     def boost(self, dataset: Dataset, params: Params, pairs: Floats | None) -> None:
         ledger = self.current(dataset)
         if pairs is None:
-            ledger.check_label_for(self.objective)
+            self._check(ledger)
         if self._trainer is None or self._trainer.ledger is not ledger:
             self.drop_trainer()
             self._require_rows(ledger)

@@ -12,19 +12,17 @@ from tallyboost.boosting.objectives import find_objective
 from tallyboost.errors import XGBoostError
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.schema import Categories, Schema
-from tallyboost.params import SAVED, Params, check
+from tallyboost.params import OF_THE_MODEL, SAVED, Params, check
 
 ATTRIBUTE = "tallyboost"
 FORMAT = 1
-OF_THE_MODEL = ("objective", "num_class", "num_target", "base_score", "scale_pos_weight")
-"""Parameters that have their own places in XGBoost's format."""
 
 
 def new_model(params: Params, schema: Schema, n_label_columns: int) -> Ensemble:
     """A model without trees. Unless given, its intercept is 0.5 until one is estimated."""
     objective = find_objective(params.objective)
     n_targets = objective.count_targets(params, n_label_columns)
-    n_classes = n_targets if params.num_class > 1 or objective.loss_reads_prediction else 0
+    n_classes = n_targets if params.num_class > 1 or objective.has_classes else 0
     model = Ensemble(objective.name, {}, np.full(n_targets, 0.5, np.float32), schema, n_classes)
     return with_params(model, params)
 
@@ -77,6 +75,8 @@ def with_seen_codes(model: Ensemble, own: Callable[[], Schema]) -> Schema:
 def to_attribute(params: Params) -> str:
     """The round is not stored, being the model's length."""
     saved = {name: getattr(params, name) for name in SAVED}
+    if params.tree_method not in ("approx", "exact"):  # the others differ only in device
+        del saved["tree_method"]
     return msgspec.json.encode({"format": FORMAT, "params": saved}, order="sorted").decode()
 
 

@@ -13,12 +13,12 @@ from tallyboost.errors import XGBoostError
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.schema import Schema
 from tallyboost.pages.dataset import Dataset, QuantileDataset
-from tallyboost.params import Params
+from tallyboost.params import OF_THE_MODEL, Params
 from tallyboost.tables.info import Floats
 from tallyboost.tables.recoding import Reading
 
 _FREE_TO_CHANGE = {"learning_rate", "eval_metric", "disable_default_eval_metric", "verbosity"}
-_OF_THE_SESSION = {"device", "tree_method", "nthread", *settings.OF_THE_MODEL}
+_OF_THE_SESSION = {"device", "tree_method", "nthread", *OF_THE_MODEL}
 
 
 class State:
@@ -72,7 +72,7 @@ class State:
     def adopt(self, model: Ensemble) -> None:
         """Takes over a loaded model, whose objective and intercept replace any given so far."""
         stored = settings.stored_params(model)
-        given = {k: v for k, v in self.given.items() if k not in settings.OF_THE_MODEL}
+        given = {k: v for k, v in self.given.items() if k not in OF_THE_MODEL}
         params = Params(**stored | given)
         model = settings.with_params(model, params)
         with self.lock:

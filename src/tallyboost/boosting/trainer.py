@@ -6,18 +6,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tallyboost.backends.base import Backend, Formula
+from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.boosting.gradients import Gradients
 from tallyboost.boosting.grower import Ground, Grower
 from tallyboost.boosting.harvest import Archive
 from tallyboost.boosting.layout import Layout, categorical_features, choose_layout
 from tallyboost.boosting.ledger import Ledger
-from tallyboost.boosting.objectives import Objective
+from tallyboost.boosting.objectives.base import Objective, Slope
 from tallyboost.boosting.schedules import OutOfNodes
 from tallyboost.errors import XGBoostError
-from tallyboost.formulas import losses
-from tallyboost.formulas.bundles import Bins, ColumnSample, Page, Round, Rules, Work
-from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale
+from tallyboost.formulas.bundles import Bins, ColumnSample, Page, Rules, Work
 from tallyboost.formulas.nodes import next_round
 from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
@@ -88,7 +87,7 @@ class Trainer:
     def __init__(
         self, params: Params, objective: Objective, model: Ensemble, ledger: Ledger
     ) -> None:
-        self.params, self.ledger, self._objective, self._model = params, ledger, objective, model
+        self.params, self.ledger, self._model = params, ledger, model
         dataset, backend, n_trees = ledger.dataset, ledger.backend, len(model.base_score)
         bins = self._host_bins = dataset.bins(ledger.reading, params.max_bin)
         binned = self._binned = dataset.binned(ledger.reading, bins, backend)
@@ -105,31 +104,17 @@ class Trainer:
         weights, order = np.ones(model.n_features, np.float32), binned.plan.order
         if (given := ledger.info.feature_weights) is not None:
             weights[: len(given)] = given[list(order)] if order else given
-        self._rate = params.learning_rate
+        self._rate = 0.0
+        self._gradients = Gradients(params, objective, ledger, len(model.forest.rounds))
         self._ground = Ground(
             backend,
             dataset.communicator,
             pages=binned.pages_on(backend),
-            work=[
-                Work(
-                    gradient=backend.empty((n_trees, 2 * rows.margin.shape[1]), np.float32),
-                    node_of=None,
-                )
-                for rows in ledger.pages
-            ],
+            work=[Work(pairs, None) for pairs in self._gradients.pairs],
             bins=Bins(*map(backend.adopt, binned.bins)),
             rules=_rules(params, model, bins, has_sparse, backend),
             columns=_column_sample(params, weights, backend.adopt),
-            round=Round(
-                number=backend.adopt(np.array([len(model.forest.rounds)], np.int64)),
-                fault=backend.zeros(1, np.int64),
-                rate=backend.adopt(np.array([self._rate], np.float32)),
-                options=backend.adopt(np.array(objective.options(params), np.float32)),
-                exponents=backend.zeros((n_trees, 2, EXPONENTS), np.int64),
-                scale=backend.empty((n_trees, 2), np.float32),
-                seed=params.seed,
-                subsample=params.subsample,
-            ),
+            round=self._gradients.round,
         )
         self._followers: dict[Ledger, list[Page] | None] = {}
         self._use_layout(layout)
@@ -158,43 +143,29 @@ class Trainer:
 
     def boost(self, rate: float, pairs: Floats | None = None) -> None:
         """One round, from the objective's gradients or from given [target, row, 2] pairs."""
-        ground, loss = self._ground, self._objective.loss
+        ground = self._ground
         if rate != self._rate:
             ground.backend.write(ground.round.rate, np.array([rate], np.float32))
             self._rate = rate
-        if pairs is not None:
-            loss, start = losses.given, 0
-            for work in ground.work:
-                stop = start + work.node_of.shape[1]
-                ground.backend.write(work.gradient, np.ascontiguousarray(pairs[:, start:stop]))
-                start = stop
         if self._archive.is_full:
             self.collect()
 
         rounds, self.ledger.rounds = self.ledger.rounds, None  # void if this round is cut short
+        slope = self._gradients.begin(pairs)
         if self._grower.layout.fixed:
-            self._grower.repeat(loss, lambda: self._whole_round(loss))
+            self._grower.repeat(id(slope), lambda: self._whole_round(slope))
         else:
-            self._grower.repeat(loss, lambda: self._differentiate(loss))
+            self._grower.repeat(id(slope), lambda: self._gradients.finish(slope))
             self._grow_with_room()
             self._grower.repeat("finish", self._finish_round)
         self._archive.keep_round()
         assert rounds is not None
         self.ledger.rounds, self._holds_last_round = rounds + 1, True
 
-    def _whole_round(self, loss: Formula) -> None:
-        self._differentiate(loss)
+    def _whole_round(self, slope: Slope) -> None:
+        self._gradients.finish(slope)
         self._grower.grow()
         self._finish_round()
-
-    def _differentiate(self, loss: Formula) -> None:
-        ground, n_trees = self._ground, self._grower.layout.n_trees
-        if loss is not losses.given and self._objective.loss_reads_prediction:
-            self.ledger.apply_link()
-        for rows, work in zip(self.ledger.pages, ground.work, strict=True):
-            ground.backend.differentiate(loss, rows, work, ground.round)
-        self._grower.allreduce(ground.round.exponents, np.arange(n_trees, dtype=np.int32))
-        ground.backend.each_team(choose_scale, 2 * n_trees, ground.round)
 
     def _grow_with_room(self) -> None:
         while True:

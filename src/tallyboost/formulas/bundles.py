@@ -81,7 +81,6 @@ class Round(NamedTuple):
     number: Array  # int64 [1]
     fault: Array  # int64 [1]: 1 + the first round with a gradient that was not finite, or 0
     rate: Array  # float32 [1]
-    options: Array  # float32: the objective's parameters and statistics
     exponents: Array  # int64 [target, 2, 256]: rows counted by float32 exponent
     scale: Array  # float32 [target, 2]: the powers of two that make pairs integers
     seed: int
@@ -171,12 +170,16 @@ class Growth(NamedTuple):
     round: Round
 
 
+ALL_TARGETS = -1
+
+
 class Walk(NamedTuple):
     """A saved forest laid out for prediction. A leaf is its own child on both sides."""
 
     nodes: Array  # int32 [4 * node]: left, right, 4 * feature + 2 * has_set + missing_left,
-    # and the bits of the threshold or leaf value, or the set's place in `sets`
+    # and the bits of the threshold or leaf value, or a place in `sets` or `vectors`
     sets: Array  # float32: a count, then that many categories that go right, ascending
     roots: Array  # int32 [tree]
     depths: Array  # int32 [tree]
-    targets: Array  # int32 [tree]
+    targets: Array  # int32 [tree]; ALL_TARGETS if its leaves are vectors
+    vectors: Array  # float32 [leaf, target]

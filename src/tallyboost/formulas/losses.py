@@ -4,7 +4,7 @@ A link writes `rows.prediction` from `rows.margin`. A loss returns one row's wei
 hessian for one target. A term returns one float32 of an exact sum over rows.
 """
 
-from tallyboost.formulas.bundles import Rows, Work
+from tallyboost.formulas.bundles import Rows
 from tallyboost.formulas.elementary import exp, sigmoid
 from tallyboost.formulas.primitives import Array, Int, Real, at, compiled, f32, f64
 
@@ -52,7 +52,7 @@ def class_link(_: Int, row: Int, margin: Array, prediction: Array) -> None:
 
 @compiled
 def squared_error(
-    target: Int, row: Int, rows: Rows, work: Work, options: Array
+    target: Int, row: Int, rows: Rows, pairs: Array, options: Array
 ) -> tuple[Real, Real]:
     weight = weight_of(rows, row)
     return (rows.margin[at(target), at(row)] - rows.label[at(target), at(row)]) * weight, weight
@@ -66,14 +66,14 @@ def positive_weight(target: Int, row: Int, rows: Rows, options: Array) -> Real:
 
 
 @compiled
-def logistic(target: Int, row: Int, rows: Rows, work: Work, options: Array) -> tuple[Real, Real]:
+def logistic(target: Int, row: Int, rows: Rows, pairs: Array, options: Array) -> tuple[Real, Real]:
     chance, label = sigmoid(rows.margin[at(target), at(row)]), rows.label[at(target), at(row)]
     weight = positive_weight(target, row, rows, options)
     return (chance - label) * weight, at_least_tiny(chance * (f32(1) - chance)) * weight
 
 
 @compiled
-def softmax(target: Int, row: Int, rows: Rows, work: Work, options: Array) -> tuple[Real, Real]:
+def softmax(target: Int, row: Int, rows: Rows, pairs: Array, options: Array) -> tuple[Real, Real]:
     truth = f32(1) if rows.label[0, at(row)] == f32(target) else f32(0)
     weight = weight_of(rows, row)
     gradient = (rows.prediction[at(target), at(row)] - truth) * weight
@@ -81,9 +81,9 @@ def softmax(target: Int, row: Int, rows: Rows, work: Work, options: Array) -> tu
 
 
 @compiled
-def given(target: Int, row: Int, rows: Rows, work: Work, options: Array) -> tuple[Real, Real]:
+def given(target: Int, row: Int, rows: Rows, pairs: Array, options: Array) -> tuple[Real, Real]:
     """The pair that the user's own objective has already supplied."""
-    return work.gradient[at(target), at(2 * row)], work.gradient[at(target), at(2 * row + 1)]
+    return pairs[at(target), at(2 * row)], pairs[at(target), at(2 * row + 1)]
 
 
 @compiled

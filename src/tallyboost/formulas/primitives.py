@@ -39,6 +39,10 @@ def fma(a: Real, b: Real, c: Real) -> Real:
     """a * b + c with one rounding; all three of one type."""
 
 
+def sqrt(value: Real) -> Real:
+    """Correctly rounded, in the type of `value`."""
+
+
 def float_bits(value: Real) -> Int:
     """The bits of a float32, as an int32."""
 
@@ -77,6 +81,18 @@ def team_size() -> Int:
 
 def team_sum(value: Int) -> Int:
     """The sum of an int64 over the team, for every member."""
+
+
+def team_scan(value: Int) -> Int:
+    """The sum of an int64 over this member and those before it."""
+
+
+def team_pick(value: Int, lane: Int) -> Int:
+    """The int64 of one member, for every member."""
+
+
+def team_sync() -> None:
+    """Waits for the team, after which its members see each other's writes."""
 
 
 def team_max(value: Int) -> Int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tallyboost.formulas.binning import MAX_CODE, count_up_to, decoded_at, value_at
-from tallyboost.formulas.bundles import Walk, Work
+from tallyboost.formulas.bundles import ALL_TARGETS, Walk, Work
 from tallyboost.formulas.primitives import (
     Array,
     Int,
@@ -65,8 +65,9 @@ def step_down(walk: Walk, node: Any, value: Real) -> Int:
 
 
 @compiled
-def leaf_value(walk: Walk, node: Int) -> Real:
-    return bits_float(walk.nodes[at(4 * node + 3)])
+def leaf_value(walk: Walk, node: Int, is_vector: Int, target: Int) -> Real:
+    word = walk.nodes[at(4 * node + 3)]
+    return walk.vectors[at(word), at(target)] if is_vector else bits_float(word)
 
 
 def _walker(read: Callable[..., Real]) -> Callable[..., None]:
@@ -77,12 +78,13 @@ def _walker(read: Callable[..., Real]) -> Callable[..., None]:
         """Adds one target's trees to one row's margin."""
         total = margin[target, start + row]
         for tree in range(len(walk.roots)):
-            if walk.targets[at(tree)] == target:
+            is_vector = walk.targets[at(tree)] == ALL_TARGETS
+            if is_vector or walk.targets[at(tree)] == target:
                 node = i64(walk.roots[at(tree)])
                 for _ in range(walk.depths[at(tree)]):
                     words = load_four(walk.nodes, node)
                     node = step_down(walk, words, read(source, row, words[2] >> 2))
-                total += leaf_value(walk, node)
+                total += leaf_value(walk, node, is_vector, target)
         margin[target, start + row] = total
 
     return add_walks

@@ -1,12 +1,18 @@
 """Everything that a model file holds."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.model.forest import EMPTY, Forest
 from tallyboost.model.schema import Schema
+
+
+class Linear(NamedTuple):
+    weights: NDArray[np.float32]  # [feature + 1, target]; the last row is the bias
+    n_rounds: int
 
 
 @dataclasses.dataclass
@@ -17,6 +23,7 @@ class Ensemble:
     schema: Schema
     n_classes: int  # zero unless the objective is multi-class
     forest: Forest = EMPTY
+    linear: Linear | None = None  # a `gblinear` model has this and no trees
     n_parallel_trees: int = 1
     feature_names: list[str] | None = None
     feature_types: list[str] | None = None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyboost.formulas.bundles import Walk
+from tallyboost.formulas.bundles import ALL_TARGETS, Walk
 
 NODE = np.dtype(
     [
@@ -33,8 +33,10 @@ class Forest:
     nodes: NDArray[Any]  # NODE, one tree after another
     members: NDArray[np.int32]  # of one split after another, ascending within each
     sizes: NDArray[np.int64]  # [tree]
-    targets: NDArray[np.int32]  # [tree]: the margin it adds to
+    targets: NDArray[np.int32]  # [tree]: the margin it adds to, or ALL_TARGETS
     rounds: NDArray[np.int64]  # [round]: its number of trees
+    scales: NDArray[np.float32]  # [tree]: the factor that DART puts on its leaves, or one
+    vectors: NDArray[np.float32]  # see `node_vectors`, flat
 
     @staticmethod
     def join(parts: Sequence["Forest"]) -> "Forest":
@@ -51,16 +53,40 @@ class Forest:
         """Which nodes are splits on a numeric feature."""
         return (self.nodes["left"] >= 0) & (self.nodes["n_members"] == 0)
 
+    @property
+    def has_vector(self) -> NDArray[np.bool_]:
+        """Which nodes are in trees with vector leaves."""
+        return np.repeat(self.targets == ALL_TARGETS, self.sizes)
+
+    @property
+    def node_vectors(self) -> NDArray[np.float32]:
+        """[node that `has_vector`, 2, target]: what stands for its `value`, and its `weight`."""
+        count = int(self.sizes[self.targets == ALL_TARGETS].sum())
+        return self.vectors.reshape(count, 2, len(self.vectors) // max(2 * count, 1))
+
     def select(self, rounds: range) -> "Forest":
         if rounds == range(len(self.rounds)):
             return self
         chosen = np.zeros(len(self.rounds), bool)
         chosen[rounds] = True
-        trees = np.repeat(chosen, self.rounds)
-        kept = np.repeat(trees, self.sizes)
-        members = self.members[np.repeat(kept, self.nodes["n_members"])]
+        return self.take(np.flatnonzero(np.repeat(chosen, self.rounds)), self.rounds[chosen])
+
+    def take(self, trees: NDArray[np.int64], rounds: NDArray[np.int64]) -> "Forest":
+        """These trees in this order, as rounds of these sizes."""
+
+        def part(array: NDArray[Any], counts: NDArray[np.int64]) -> NDArray[Any]:
+            own, starts = counts[trees], (np.cumsum(counts) - counts)[trees]
+            return array[np.repeat(starts - np.cumsum(own) + own, own) + np.arange(own.sum())]
+
+        n_members = np.add.reduceat(self.nodes["n_members"], self.roots, dtype=np.int64)
         return Forest(
-            self.nodes[kept], members, self.sizes[trees], self.targets[trees], self.rounds[chosen]
+            part(self.nodes, self.sizes),
+            part(self.members, n_members),
+            self.sizes[trees],
+            self.targets[trees],
+            rounds,
+            self.scales[trees],
+            part(self.node_vectors, self.sizes * (self.targets == ALL_TARGETS)).ravel(),
         )
 
     @functools.cached_property
@@ -71,7 +97,11 @@ class Forest:
         table[:, 0] = np.where(is_leaf, own, root + nodes["left"])
         table[:, 1] = np.where(is_leaf, own, root + nodes["right"])
         table[:, 2] = np.where(is_leaf, 0, 4 * nodes["feature"] + nodes["missing_left"])
-        table[:, 3] = nodes["value"].view(np.int32)
+        scales = np.where(is_leaf, np.repeat(self.scales, self.sizes), np.float32(1))
+        table[:, 3] = (nodes["value"] * scales).view(np.int32)
+        with_vector = np.flatnonzero(self.has_vector & is_leaf)
+        vectors = self.node_vectors[is_leaf[self.has_vector], 0] * scales[with_vector, None]
+        table[with_vector, 3] = np.arange(len(with_vector))
         with_set = np.flatnonzero(nodes["n_members"])
         counts = nodes["n_members"][with_set]
         firsts = np.cumsum(counts) - counts
@@ -83,7 +113,7 @@ class Forest:
         while (splits := ~is_leaf[front]).any():
             front, trees = table[front[splits], :2].ravel(), np.repeat(trees[splits], 2)
             depths[trees] += 1
-        return Walk(table.ravel(), sets, self.roots.astype(np.int32), depths, self.targets)
+        return Walk(table.ravel(), sets, self.roots.astype(np.int32), depths, self.targets, vectors)
 
 
 EMPTY = Forest(
@@ -92,4 +122,6 @@ EMPTY = Forest(
     np.empty(0, np.int64),
     np.empty(0, np.int32),
     np.empty(0, np.int64),
+    np.empty(0, np.float32),
+    np.empty(0, np.float32),
 )

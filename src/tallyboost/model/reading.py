@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.binning import MAX_CODE
+from tallyboost.formulas.bundles import ALL_TARGETS
 from tallyboost.model import ubjson
-from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.ensemble import Ensemble, Linear
 from tallyboost.model.forest import EMPTY, NODE, Forest
 from tallyboost.model.schema_format import ATTRIBUTE, read_schema
 
@@ -46,6 +47,7 @@ class _Trees(msgspec.Struct):
     tree_info: list[int]
     iteration_indptr: list[int] | None = None
     cats: dict[str, Any] = {}
+    weight_drop: Any = ()
 
 
 class _Learner(msgspec.Struct):
@@ -66,9 +68,28 @@ def _require(condition: Any, complaint: str) -> None:
         raise XGBoostError(complaint)
 
 
+def _has_vectors(tree: dict[str, Any]) -> bool:
+    return int(tree["tree_param"].get("size_leaf_vector", 1)) > 1
+
+
+def _read_vectors(tree: dict[str, Any], n_targets: int) -> NDArray[np.float32]:
+    _require(int(tree["tree_param"]["size_leaf_vector"]) == n_targets, "its leaves are miscounted")
+    is_leaf = np.asarray(tree["left_children"]) < 0
+    leaves = np.asarray(tree["leaf_weights"], np.float32).reshape(-1, n_targets)
+    places = np.asarray(tree["right_children"])[is_leaf]
+    _require(np.array_equal(np.sort(places), np.arange(len(leaves))), "it has a stray leaf")
+    weights = np.asarray(tree["base_weights"], np.float32).reshape(len(is_leaf), -1)
+    vectors = np.zeros((len(is_leaf), 2, n_targets), np.float32)
+    vectors[is_leaf, 0] = leaves[places]
+    vectors[:, 1, : weights.shape[1]] = weights  # fewer, if splits saw a projection of the targets
+    return vectors.ravel()
+
+
 def _read_tree(index: int, tree: dict[str, Any], n_features: int) -> NDArray[Any]:
-    leaf_size = int(tree["tree_param"].get("size_leaf_vector", 1))
-    _require(leaf_size <= 1, "it has vector leaves, which are not supported yet")
+    if _has_vectors(tree):
+        is_leaf = np.asarray(tree["left_children"]) < 0
+        rights = np.where(is_leaf, -1, tree["right_children"])
+        tree = tree | {"right_children": rights, "base_weights": np.zeros(len(rights))}
     nodes = np.zeros(len(tree["left_children"]), NODE)
     _require(len(nodes) == int(tree["tree_param"]["num_nodes"]) > 0, f"tree {index} lacks nodes")
     for field, key in _COLUMNS.items():
@@ -126,16 +147,35 @@ def _read_forest(stored: _Trees, n_features: int, n_targets: int) -> Forest:
     sizes = np.array([len(tree) for tree in trees], np.int64)
     targets = np.array(stored.tree_info, np.int32)
     members = np.concatenate([EMPTY.members, *map(_read_members, stored.trees, trees)])
-    return Forest(np.concatenate([EMPTY.nodes, *trees]), members, sizes, targets, rounds)
+    targets[[_has_vectors(tree) for tree in stored.trees]] = ALL_TARGETS
+    vectors = [_read_vectors(tree, n_targets) for tree in stored.trees if _has_vectors(tree)]
+    scales, drops = np.ones(n_trees, np.float32), np.array(stored.weight_drop, np.float32)
+    _require(drops.ndim == 1 and len(drops) <= n_trees, "its weight_drop is miscounted")
+    scales[: len(drops)] = drops
+    return Forest(
+        np.concatenate([EMPTY.nodes, *trees]), members, sizes, targets, rounds, scales,
+        np.concatenate([EMPTY.vectors, *vectors]),
+    )  # fmt: skip
+
+
+def _read_linear(stored: dict[str, Any], n_features: int, n_targets: int) -> Linear:
+    weights = np.array(stored["weights"], np.float32)
+    _require(weights.shape == ((n_features + 1) * n_targets,), "its weights are miscounted")
+    n_rounds = msgspec.convert(stored.get("boosted_rounds", 0), Annotated[int, msgspec.Meta(ge=0)])
+    return Linear(weights.reshape(-1, n_targets), n_rounds)
 
 
 def _read_document(document: Any) -> Ensemble:
     learner = msgspec.convert(document, _Document, strict=False).learner
-    kind, shape = learner.gradient_booster["name"], learner.learner_model_param
-    kind = "dart" if "weight_drop" in learner.gradient_booster.get("model", ()) else kind
-    _require(kind == "gbtree", f"its booster is {kind!r}, and only 'gbtree' is supported yet")
-    stored = msgspec.convert(learner.gradient_booster["model"], _Trees, strict=False)
-    n_targets = max(shape.num_class, shape.num_target)
+    booster, shape = learner.gradient_booster, learner.learner_model_param
+    kind, n_targets = booster["name"], max(shape.num_class, shape.num_target)
+    _require(kind in ("gbtree", "dart", "gblinear"), f"its booster {kind!r} is unknown")
+    stored, linear = _Trees(_Counts(0), [], []), None
+    if kind == "gblinear":
+        linear = _read_linear(booster["model"], shape.num_feature, n_targets)
+    else:
+        stored = msgspec.convert(booster.get("gbtree", booster)["model"], _Trees, strict=False)
+        stored.weight_drop = booster.get("weight_drop", stored.weight_drop)  # beside it until 3.2
     base_score = np.array(shape.base_score.strip("[]").split(","), np.float32)
     _require(len(base_score) in (1, n_targets), "base_score does not match its targets")
     for names in (learner.feature_names, learner.feature_types):
@@ -154,6 +194,7 @@ def _read_document(document: Any) -> Ensemble:
         schema=schema,
         n_classes=shape.num_class,
         forest=forest,
+        linear=linear,
         n_parallel_trees=stored.gbtree_model_param.num_parallel_tree,
         feature_names=learner.feature_names or None,
         feature_types=learner.feature_types or None,

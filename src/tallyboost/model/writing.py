@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
+from tallyboost.formulas.bundles import ALL_TARGETS
 from tallyboost.model import ubjson
 from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.forest import Forest
 from tallyboost.model.schema_format import write_categories, write_schema
 
 XGBOOST_VERSION = [3, 5, 0]
@@ -50,6 +52,17 @@ def _tree(
     }
 
 
+def _with_vectors(tree: dict[str, Any], vectors: NDArray[np.float32]) -> dict[str, Any]:
+    """A leaf's right child is its place among the leaves."""
+    is_leaf = tree["left_children"] < 0
+    tree["parents"][0], tree["tree_param"]["size_leaf_vector"] = -1, str(vectors.shape[2])
+    tree["right_children"] = np.where(
+        is_leaf, np.cumsum(is_leaf, dtype=np.int32) - 1, tree["right_children"]
+    )
+    tree |= {"base_weights": vectors[:, 1].ravel(), "leaf_weights": vectors[is_leaf, 0].ravel()}
+    return dict(sorted(tree.items()))
+
+
 def _numbers(array: NDArray[Any]) -> str:
     """A JSON array with each float32's shortest digits, and XGBoost's words for the others."""
     with np.printoptions(legacy=False):  # the old mode drops digits
@@ -57,28 +70,42 @@ def _numbers(array: NDArray[Any]) -> str:
     return f"[{text.replace('inf', 'Infinity').replace('nan', 'NaN')}]"
 
 
-def _document(model: Ensemble) -> dict[str, Any]:
-    about_schema, forest = write_schema(model.schema, model.forest)
+def _forest(model: Ensemble, forest: Forest) -> dict[str, Any]:
     edges = np.cumsum(np.append(0, forest.nodes["n_members"]))
     trees = [
         _tree(index, forest.nodes[a:b], forest.members[edges[a] : edges[b]], model.n_features)
         for index, (a, b) in enumerate(zip(forest.roots, forest.roots + forest.sizes, strict=True))
     ]
-    booster = {
+    vectors = forest.node_vectors
+    for index in np.flatnonzero(forest.targets == ALL_TARGETS):
+        trees[index] = _with_vectors(trees[index], vectors[: forest.sizes[index]])
+        vectors = vectors[forest.sizes[index] :]
+    scales = {"weight_drop": forest.scales.tolist()} if (forest.scales != 1).any() else {}
+    return {
         "cats": write_categories(model.schema),
         "gbtree_model_param": {
             "num_parallel_tree": str(model.n_parallel_trees),
             "num_trees": str(len(trees)),
         },
         "iteration_indptr": [0, *np.cumsum(forest.rounds).tolist()],
-        "tree_info": forest.targets.tolist(),
+        "tree_info": forest.targets.clip(0).tolist(),
         "trees": trees,
+        **scales,
     }
+
+
+def _document(model: Ensemble) -> dict[str, Any]:
+    about_schema, forest = write_schema(model.schema, model.forest)
+    if model.linear is None:
+        booster = {"model": _forest(model, forest), "name": "gbtree"}
+    else:
+        linear = {"boosted_rounds": model.linear.n_rounds, "weights": model.linear.weights.ravel()}
+        booster = {"model": linear, "name": "gblinear"}
     learner = {
         "attributes": dict(sorted((model.attributes | about_schema).items())),
         "feature_names": model.feature_names or [],
         "feature_types": model.feature_types or [],
-        "gradient_booster": {"model": booster, "name": "gbtree"},
+        "gradient_booster": booster,
         "learner_model_param": {
             "base_score": _numbers(model.base_score),
             "boost_from_average": "1",

@@ -131,10 +131,14 @@ class CpuBackend(Backend):
         partial = self._private("limbs", (LIMBS,), np.int64)
         self.launch(loops.add_terms(term), n_tasks, tile, rows, options, limbs, terms, partial)
 
-    def differentiate(self, loss: Formula, rows: Rows, work: Work, round_: Round) -> None:
+    def differentiate(
+        self, loss: Formula, rows: Rows, pairs: Array, options: Array, round_: Round
+    ) -> None:
         n_tasks, tile = self._tiles(*rows.margin.shape)
         counters = self._private("exponents", (2 * EXPONENTS * loops.COUNTERS,), np.int32)
-        self.launch(loops.differentiate(loss), n_tasks, tile, rows, work, round_, counters)
+        self.launch(
+            loops.differentiate(loss), n_tasks, tile, rows, pairs, options, round_, counters
+        )
 
     def accumulate(
         self, page: Page, work: Work, level: Level, growth: Growth, *, roots: bool, first: bool

@@ -59,6 +59,11 @@ def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return builder.fma(a, b, c)
 
 
+@_supply(primitives.sqrt, None, None)
+def _sqrt(builder: Any, value: Any) -> Any:
+    return _declare(builder, f"llvm.sqrt.{value.type.intrinsic_name}", value.type, value)
+
+
 @_supply(primitives.float_bits, types.int32, types.float32)
 def _float_bits(builder: Any, value: Any) -> Any:
     return builder.bitcast(value, I32)
@@ -135,6 +140,9 @@ def _call_plain(builder: Any, address: Any) -> None:
 _supply(primitives.team_lane, types.int64)(lambda builder: I64(0))
 _supply(primitives.team_size, types.int64)(lambda builder: I64(1))
 _supply(primitives.team_sum, types.int64, types.int64)(lambda builder, value: value)
+_supply(primitives.team_scan, types.int64, types.int64)(lambda builder, value: value)
+_supply(primitives.team_pick, *[types.int64] * 3)(lambda builder, value, lane: value)
+_supply(primitives.team_sync, types.none)(lambda builder: None)
 _supply(primitives.team_max, types.int64, types.int64)(lambda builder, value: value)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from tallyboost.backends.base import Formula
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import count_up_to, value_at
-from tallyboost.formulas.bundles import Batch, Round, Rows, Walk, Work
+from tallyboost.formulas.bundles import ALL_TARGETS, Batch, Round, Rows, Walk
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS, add_exactly, exponent_of
 from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32, load_four
 from tallyboost.formulas.routing import leaf_value, step_down
@@ -71,12 +71,19 @@ def add_terms(term: Formula) -> Kernel:
 @functools.cache
 def differentiate(loss: Formula) -> Kernel:
     def kernel(
-        task: Int, worker: Int, tile: Int, rows: Rows, work: Work, round_: Round, counters: Array
+        task: Int,
+        worker: Int,
+        tile: Int,
+        rows: Rows,
+        all_pairs: Array,
+        options: Array,
+        round_: Round,
+        counters: Array,
     ) -> None:
         target, start, stop = tile_of(task, len(rows.margin), rows.margin.shape[1], tile)
-        pairs = work.gradient[target]
+        pairs = all_pairs[target]
         for row in range(start, stop):
-            g, h = loss(target, row, rows, work, round_.options)
+            g, h = loss(target, row, rows, all_pairs, options)
             pairs[at(2 * row)], pairs[at(2 * row + 1)] = g, h
         if round_.subsample < 1.0:
             key = round_key(round_, ROWS)
@@ -118,9 +125,12 @@ def predict(task: Int, worker: Int, walk: Walk, batch: Batch, margin: Array, pla
                 words = load_four(walk.nodes, nodes[at(index)])
                 value = value_at(batch, start + index, words[2] >> 2)
                 nodes[at(index)] = step_down(walk, words, value)
-        sums = margin[walk.targets[tree]]
-        for index in range(n_rows):
-            sums[at(batch.start + start + index)] += leaf_value(walk, nodes[at(index)])
+        own, is_vector = walk.targets[tree], walk.targets[tree] == ALL_TARGETS
+        for target in range(max(own, 0), len(margin) if is_vector else own + 1):
+            sums = margin[target]
+            for index in range(n_rows):
+                value = leaf_value(walk, nodes[at(index)], is_vector, target)
+                sums[at(batch.start + start + index)] += value
 
 
 def copy_bytes(task: Int, _: Int, tile: Int, target: Array, source: Array) -> None:

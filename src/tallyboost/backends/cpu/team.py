@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyboost import config
 from tallyboost.backends.cpu.intrinsics import atomic_load, atomic_swap, call_kernel, call_plain
 from tallyboost.backends.cpu.loader import bind
 from tallyboost.formulas.primitives import Array, Int, atomic_add, compiled
@@ -143,6 +144,7 @@ def usable_cores() -> int:
 def count_threads(requested: int) -> int:
     """With no request, OMP_NUM_THREADS counts: joblib and Dask set it to share a machine."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
+    requested = requested if requested > 0 else config.current.get().nthread
     if requested <= 0 and limit.isdecimal():
         requested = int(limit)
     return min(requested, usable_cores()) if requested > 0 else usable_cores()

@@ -1,6 +1,7 @@
 """Compiles GPU kernels with numba-cuda-mlir. Imported only when the cache lacks one."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterator
 from types import CellType, FunctionType
@@ -27,6 +28,18 @@ def _team_sum(value: Any) -> Any:
     return total
 
 
+def _team_scan(value: Any) -> Any:
+    total = i64(value)
+    for step in range(5):
+        before = cuda.shfl_up_sync(-1, total, 1 << step)
+        total += before if cuda.threadIdx.x & 31 >= 1 << step else 0
+    return total
+
+
+def _team_sync() -> None:
+    cuda.syncwarp()
+
+
 def _team_max(value: Any) -> Any:
     top = i64(value)
     for step in range(5):
@@ -36,6 +49,7 @@ def _team_max(value: Any) -> Any:
 
 _PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
     primitives.fma: lambda a, b, c: cuda.fma(a, b, c),
+    primitives.sqrt: lambda value: math.sqrt(value),
     primitives.float_bits: lambda value: cuda.libdevice.float_as_int(f32(value)),
     primitives.bits_float: lambda bits: cuda.libdevice.int_as_float(i32(bits)),
     primitives.nearest_int: lambda value: cuda.libdevice.float2int_rn(value),
@@ -46,6 +60,9 @@ _PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
     primitives.team_lane: lambda: i64(cuda.threadIdx.x & 31),
     primitives.team_size: lambda: 32,
     primitives.team_sum: _team_sum,
+    primitives.team_scan: _team_scan,
+    primitives.team_pick: lambda value, lane: cuda.shfl_sync(-1, i64(value), i32(lane)),
+    primitives.team_sync: _team_sync,
     primitives.team_max: _team_max,
 }
 

@@ -22,6 +22,7 @@ from tallyboost.formulas.primitives import (
     i32,
     i64,
     team_lane,
+    team_scan,
 )
 from tallyboost.formulas.routing import is_in_sample
 
@@ -43,16 +44,6 @@ class Lists(NamedTuple):
     marks: Array  # int64 [job + 1]: running cost of the jobs, each FLUSH_ROWS plus its rows
     all_rows: bool  # every job wants every row, and nothing is listed
     sampled: bool
-
-
-@compiled
-def running_sum(value: Int) -> Int:
-    """The sum of an int64 over this lane of the warp and those before it."""
-    total = i64(value)
-    for step in range(5):
-        before = cuda.shfl_up_sync(-1, total, 1 << step)
-        total += before if team_lane() >= 1 << step else 0
-    return total
 
 
 @compiled
@@ -91,8 +82,8 @@ def prepare(level: Level, pool: Array, lists: Lists, n_rows: Int, clears: Int) -
         job, count = base + team_lane(), 0
         if job < n_jobs:
             count = n_rows if lists.all_rows else lists.counts[job]
-        end = listed + running_sum(count)
-        mark = marked + running_sum(count + FLUSH_ROWS if count > 0 else 0)
+        end = listed + team_scan(count)
+        mark = marked + team_scan(count + FLUSH_ROWS if count > 0 else 0)
         if job < n_jobs:
             lists.starts[job], lists.marks[job + 1], lists.counts[job] = end - count, mark, 0
         listed, marked = cuda.shfl_sync(-1, end, 31), cuda.shfl_sync(-1, mark, 31)
@@ -169,7 +160,7 @@ def _lay_out_tile(shared: Array, tally: Int, edges: Int, cursors: Int, n_jobs: I
         if job <= n_jobs:
             count, shared[short(tally + job)] = i64(shared[short(tally + job)]), 0
             shared[short(cursors + job)] += count
-        end = passed + running_sum(count)
+        end = passed + team_scan(count)
         if job <= n_jobs + 1:
             shared[short(edges + job)] = end - count
         passed = cuda.shfl_sync(-1, end, 31)

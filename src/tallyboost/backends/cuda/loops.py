@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tallyboost.backends.base import Formula
 from tallyboost.backends.kernels import Kernel
-from tallyboost.formulas.bundles import Round, Rows, Work
+from tallyboost.formulas.bundles import Round, Rows
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS, add_exactly, exponent_of
 from tallyboost.formulas.primitives import (
     Array,
@@ -80,17 +80,17 @@ def add_terms(term: Formula) -> Kernel:
 
 @functools.cache
 def differentiate(loss: Formula) -> Kernel:
-    def kernel(rows: Rows, work: Work, round_: Round) -> None:
+    def kernel(rows: Rows, pairs: Array, options: Array, round_: Round) -> None:
         counts, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x)
         counts[thread] = counts[thread + EXPONENTS] = 0  # a block has a thread for each exponent
         cuda.syncthreads()
         target, row, stride = place_in_grid(rows.margin.shape[0], THREADS)
         key = round_key(round_, ROWS)
         while row < rows.margin.shape[1]:
-            g, h = loss(target, row, rows, work, round_.options)
+            g, h = loss(target, row, rows, pairs, options)
             if round_.subsample < 1.0 and is_left_out(round_, key, rows.first_row + row):
                 g = h = f32(0)
-            cuda.vector.store(work.gradient, (target, 2 * row), cuda.float32x2(g, h), alignment=8)
+            cuda.vector.store(pairs, (target, 2 * row), cuda.float32x2(g, h), alignment=8)
             cuda.atomic.add(counts, exponent_of(g), i32(1))
             cuda.atomic.add(counts, EXPONENTS + exponent_of(h), i32(1))
             row += stride

@@ -5,7 +5,6 @@ A lane's two cells are one memory sector. Lanes past the end repeat the last cel
 
 from typing import TYPE_CHECKING
 
-from tallyboost.backends.cuda.listing import running_sum
 from tallyboost.formulas.bundles import SLOT, TREE, Growth, Level
 from tallyboost.formulas.gains import (
     direction_of,
@@ -26,6 +25,7 @@ from tallyboost.formulas.primitives import (
     i64,
     team_lane,
     team_max,
+    team_scan,
 )
 from tallyboost.formulas.sampling import is_drawn
 
@@ -85,8 +85,8 @@ def search(level: Level, growth: Growth) -> None:
         even_g, even_h = _sums_at(cells, built, derived, first + min(even, n_bins))
         odd_g, odd_h = _sums_at(cells, built, derived, first + min(even + 1, n_bins))
         end_g, end_h = (
-            passed_g + running_sum(even_g + odd_g),
-            passed_h + running_sum(even_h + odd_h),
+            passed_g + team_scan(even_g + odd_g),
+            passed_h + team_scan(even_h + odd_h),
         )
         passed_g, passed_h = cuda.shfl_sync(-1, end_g, 31), cuda.shfl_sync(-1, end_h, 31)
         if derived and even <= n_bins:

@@ -60,9 +60,13 @@ class CudaSteps(Backend):
         grid = self._strided(len(limbs), rows.label.shape[1], 4 * loops.THREADS)
         self.launch(loops.add_terms(term), grid, rows, options, limbs)
 
-    def differentiate(self, loss: Formula, rows: Rows, work: Work, round_: Round) -> None:
+    def differentiate(
+        self, loss: Formula, rows: Rows, pairs: Array, options: Array, round_: Round
+    ) -> None:
         grid = self._strided(len(rows.margin), rows.margin.shape[1], loops.THREADS, 8 * EXPONENTS)
-        self.launch(loops.differentiate(loss), grid._replace(resident=8), rows, work, round_)
+        self.launch(
+            loops.differentiate(loss), grid._replace(resident=8), rows, pairs, options, round_
+        )
 
     def accumulate(
         self, page: Page, work: Work, level: Level, growth: Growth, *, roots: bool, first: bool

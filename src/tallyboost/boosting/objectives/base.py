@@ -1,31 +1,32 @@
-"""What goes with each loss: its link, valid labels, intercept and entry in the model file."""
+"""What an objective is."""
 
 import decimal
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from tallyboost.backends.base import Backend, Formula
+from tallyboost.boosting.ledger import Ledger, Link
 from tallyboost.boosting.sums import Term
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import losses, metrics
+from tallyboost.formulas.bundles import Round
 from tallyboost.formulas.primitives import Array
 from tallyboost.params import Params
 from tallyboost.tables.info import Checked, Floats, refuse_where
 
-Summer = Callable[[Sequence[Term]], list[list[float]]]
 EDGE = 1e-6  # how close an intercept's probability may come to zero or one
 
 
-class Link(NamedTuple):
-    formula: Formula
-    whole_rows: bool  # it reads all of a row's targets at once
+class Slope(NamedTuple):
+    """How one fit finds its gradients. Each round calls `prepare`, then `loss` for every row."""
 
-    def apply(self, backend: Backend, margin: Array, prediction: Array) -> None:
-        n_outer = 1 if self.whole_rows else len(margin)
-        backend.each(self.formula, n_outer, margin.shape[1], margin, prediction)
+    loss: Formula
+    options: Array  # float32, on the backend: the loss's parameters and statistics
+    prepare: Callable[[list[Array], Round], None] | None = None  # given each page's pairs
+    recordable: bool = True  # on one rank, `prepare` launches the same kernels and does no more
 
 
 def _log(value: float) -> float:
@@ -47,15 +48,35 @@ class Objective:
 
     loss: Formula = staticmethod(losses.squared_error)
     link: Link | None = None
-    loss_reads_prediction = False
+    has_classes = False
     predicts_class = False
     weighs_positives = False
 
     def __init__(self, name: str, metric: str) -> None:
-        self.name, self.metric = name, metric
+        self.name, self._metric = name, metric
+
+    def default_metric(self, params: Params) -> str:
+        return self._metric
+
+    def slope(self, params: Params, ledger: Ledger) -> Slope:
+        options = ledger.backend.adopt(np.array(self.options(params), np.float32))
+        return Slope(
+            self.loss, options, (lambda *_: ledger.apply_link()) if self.has_classes else None
+        )
+
+    def output(self, margin: Array, backend: Backend) -> Array:
+        """What `predict` returns for these margins, which are left as they are."""
+        if self.link is None:
+            return margin
+        link, shape = self.link, margin.shape
+        if self.predicts_class:
+            link, shape = Link(losses.class_link, whole_rows=True), (1, margin.shape[1])
+        output = backend.empty(shape, np.float32)
+        link.apply(backend, margin, output)
+        return output
 
     def options(self, params: Params) -> tuple[float, ...]:
-        """What the loss finds in `round.options`; the intercept's terms read them too."""
+        """What the loss finds in its options; the intercept's terms read them too."""
         return (1.0,)
 
     def sections(self, params: Params) -> dict[str, dict[str, str]]:
@@ -64,6 +85,10 @@ class Objective:
     def count_targets(self, params: Params, n_label_columns: int) -> int:
         return params.num_class if params.num_class > 1 else params.num_target or n_label_columns
 
+    def check(self, ledger: Ledger) -> None:
+        """Refuses a training set that does not suit."""
+        self.check_label(ledger.require_label("Training"), ledger.n_targets)
+
     def check_label(self, label: Checked, n_targets: int) -> None:
         if len(label.values) != n_targets:
             raise XGBoostError(
@@ -71,10 +96,11 @@ class Objective:
                 f"but there are {len(label.values)}. For classes, use 'multi:softprob'."
             )
 
-    def intercept(self, params: Params, n_targets: int, add_up: Summer) -> list[float]:
-        options = self.options(params)
+    def intercept(self, params: Params, ledger: Ledger) -> list[float]:
+        """The estimate of `base_score`."""
+        options, n_targets = self.options(params), ledger.n_targets
         terms = losses.weighted_label, losses.positive_weight
-        labels, weights = add_up([Term(term, n_targets, options) for term in terms])
+        labels, weights = ledger.add_up([Term(term, n_targets, options) for term in terms])
         return [label / (weight or 1.0) for label, weight in zip(labels, weights, strict=True)]
 
     def to_margin(self, base_score: Floats) -> Floats:
@@ -116,7 +142,7 @@ class Logistic(Objective):
 class Softmax(Objective):
     loss = staticmethod(losses.softmax)
     link = Link(losses.softmax_link, whole_rows=True)
-    loss_reads_prediction = True
+    has_classes = True
 
     def __init__(self, name: str, *, predicts_class: bool) -> None:
         super().__init__(name, "mlogloss")
@@ -133,28 +159,19 @@ class Softmax(Objective):
     def check_label(self, label: Checked, n_targets: int) -> None:
         check_classes(label, n_targets)
 
-    def intercept(self, params: Params, n_targets: int, add_up: Summer) -> list[float]:
-        classes, (total,) = add_up(
+    def intercept(self, params: Params, ledger: Ledger) -> list[float]:
+        n_targets = ledger.n_targets
+        classes, (total,) = ledger.add_up(
             [Term(losses.class_weight, n_targets), Term(metrics.row_weight, 1)]
         )
         logs = [_log(weight / total + EDGE) for weight in classes]
         return [value - math.fsum(logs) / n_targets for value in logs]
 
 
-OBJECTIVES = {
-    objective.name: objective
-    for objective in (
-        Objective("reg:squarederror", "rmse"),
-        Logistic("reg:logistic", "rmse"),
-        Logistic("binary:logistic", "logloss"),
-        Softmax("multi:softprob", predicts_class=False),
-        Softmax("multi:softmax", predicts_class=True),
-    )
-}
-OBJECTIVES["reg:linear"] = OBJECTIVES["reg:squarederror"]
-
-
-def find_objective(name: str) -> Objective:
-    if name not in OBJECTIVES:
-        raise XGBoostError(f"The objective {name!r} is not one of {', '.join(OBJECTIVES)}.")
-    return OBJECTIVES[name]
+OBJECTIVES = [
+    Objective("reg:squarederror", "rmse"),
+    Logistic("reg:logistic", "rmse"),
+    Logistic("binary:logistic", "logloss"),
+    Softmax("multi:softprob", predicts_class=False),
+    Softmax("multi:softmax", predicts_class=True),
+]

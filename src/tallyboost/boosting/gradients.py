@@ -1,0 +1,65 @@
+"""Each round's gradients: the objective's or the user's, sampled, with their fixed-point scale."""
+
+import numpy as np
+
+from tallyboost.backends.base import Formula
+from tallyboost.boosting.ledger import Ledger
+from tallyboost.boosting.objectives.base import Objective, Slope
+from tallyboost.boosting.runner import Runner
+from tallyboost.formulas import losses
+from tallyboost.formulas.bundles import Round
+from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale
+from tallyboost.formulas.primitives import Array
+from tallyboost.params import Params
+
+
+class Gradients:
+    """`pairs` holds each page's `Work.gradient`. `number` is the first round's, for its draws."""
+
+    def __init__(self, params: Params, objective: Objective, ledger: Ledger, number: int) -> None:
+        self._params, self._objective, self._ledger = params, objective, ledger
+        backend, n_targets = ledger.backend, len(ledger.pages[0].margin)
+        self._runner = Runner(backend, ledger.dataset.communicator)
+        self.pairs = [
+            backend.empty((n_targets, 2 * rows.margin.shape[1]), np.float32)
+            for rows in ledger.pages
+        ]
+        self.round = Round(
+            number=backend.adopt(np.array([number], np.int64)),
+            fault=backend.zeros(1, np.int64),
+            rate=backend.zeros(1, np.float32),
+            exponents=backend.zeros((n_targets, 2, EXPONENTS), np.int64),
+            scale=backend.empty((n_targets, 2), np.float32),
+            seed=params.seed,
+            subsample=params.subsample,
+        )
+        self._given = Slope(losses.given, backend.zeros(1, np.float32))
+        self._own: Slope | None = None
+
+    def begin(self, given: Array | None) -> Slope:
+        """The part of a round that cannot be recorded. `given` pairs are [target, row, 2]."""
+        if given is not None:
+            start = 0
+            for pairs in self.pairs:
+                stop = start + pairs.shape[1] // 2
+                self._ledger.backend.write(pairs, np.ascontiguousarray(given[:, start:stop]))
+                start = stop
+            return self._given
+        if self._own is None:
+            self._own = self._objective.slope(self._params, self._ledger)
+        if self._own.prepare is not None and not self._own.recordable:
+            self._own.prepare(self.pairs, self.round)
+        return self._own
+
+    def finish(self, slope: Slope) -> None:
+        """Leaves `pairs`, zero outside the row sample, and `round.scale`. It can be recorded."""
+        if slope.prepare is not None and slope.recordable:
+            slope.prepare(self.pairs, self.round)
+        self._differentiate(slope.loss, slope.options, self.round)
+
+    def _differentiate(self, loss: Formula, options: Array, round_: Round) -> None:
+        backend, n_targets = self._ledger.backend, len(round_.scale)
+        for rows, pairs in zip(self._ledger.pages, self.pairs, strict=True):
+            backend.differentiate(loss, rows, pairs, options, round_)
+        self._runner.allreduce(round_.exponents, np.arange(n_targets, dtype=np.int32))
+        backend.each_team(choose_scale, 2 * n_targets, round_)

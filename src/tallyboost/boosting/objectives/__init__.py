@@ -1,0 +1,16 @@
+"""What goes with each loss: its link, valid labels, intercept and entry in the model file."""
+
+from tallyboost.boosting.objectives import base, ordered
+from tallyboost.boosting.objectives.base import Objective
+from tallyboost.errors import XGBoostError
+
+__all__ = ["OBJECTIVES", "Objective", "find_objective"]
+
+OBJECTIVES = {objective.name: objective for objective in (*base.OBJECTIVES, *ordered.OBJECTIVES)}
+OBJECTIVES["reg:linear"] = OBJECTIVES["reg:squarederror"]
+
+
+def find_objective(name: str) -> Objective:
+    if name not in OBJECTIVES:
+        raise XGBoostError(f"The objective {name!r} is not one of {', '.join(OBJECTIVES)}.")
+    return OBJECTIVES[name]

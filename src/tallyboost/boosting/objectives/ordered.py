@@ -1,0 +1,5 @@
+"""The objectives in which a row's gradient depends on other rows."""
+
+from tallyboost.boosting.objectives.base import Objective
+
+OBJECTIVES: list[Objective] = []
