@@ -1,6 +1,9 @@
 """Gradient-boosted trees with XGBoost's API, and the same model wherever it is trained."""
 
-from tallyboost import callback
+import importlib
+from typing import Any
+
+from tallyboost import callback, collective
 from tallyboost.booster import Booster
 from tallyboost.config import config_context, get_config, set_config
 from tallyboost.errors import XGBoostError
@@ -8,14 +11,31 @@ from tallyboost.matrix import DMatrix, QuantileDMatrix
 from tallyboost.training import train
 
 __version__ = "0.1.0"
-__all__ = [
-    "Booster",
-    "DMatrix",
-    "QuantileDMatrix",
-    "XGBoostError",
-    "callback",
-    "config_context",
-    "get_config",
-    "set_config",
-    "train",
-]
+
+_ON_FIRST_USE = {
+    "core": ["build_info"],
+    "training": ["cv"],
+    "plotting": ["plot_importance", "plot_learning_curve", "plot_tree", "to_graphviz"],
+    "sklearn": [
+        "XGBClassifier",
+        "XGBModel",
+        "XGBRanker",
+        "XGBRegressor",
+        "XGBRFClassifier",
+        "XGBRFRegressor",
+    ],
+}
+_HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
+__all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError", "callback", "collective"]
+__all__ += ["config_context", "get_config", "set_config", "train", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES.keys() | _ON_FIRST_USE.keys():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_FIRST_USE, *_HOMES})

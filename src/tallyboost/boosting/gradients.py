@@ -38,12 +38,14 @@ class Gradients:
 
     def begin(self, given: Array | None) -> Slope:
         """The part of a round that cannot be recorded. `given` pairs are [target, row, 2]."""
+        backend = self._ledger.backend
         if given is not None:
-            start = 0
-            for pairs in self.pairs:
-                stop = start + pairs.shape[1] // 2
-                self._ledger.backend.write(pairs, np.ascontiguousarray(given[:, start:stop]))
-                start = stop
+            for rows, pairs in zip(self._ledger.ranges, self.pairs, strict=True):
+                whole = len(rows) == given.shape[1]
+                for target in [slice(None)] if whole else range(len(pairs)):  # contiguous parts
+                    part = backend.stage("given pairs", given[target, rows.start : rows.stop])
+                    backend.write(pairs[target], part)
+            backend.synchronize()  # the caller may free `given`
             return self._given
         if self._own is None:
             self._own = self._objective.slope(self._params, self._ledger)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.boosting.constraints import directions
 from tallyboost.boosting.gradients import Gradients
 from tallyboost.boosting.grower import Ground, Grower
 from tallyboost.boosting.harvest import Archive
@@ -29,28 +30,13 @@ LEAST_FEATURE_WEIGHT = 1e-30
 CELLS_AHEAD = 1 << 35  # how far the host may run ahead of a GPU: about half a second of rounds
 
 
-def _directions(params: Params, model: Ensemble) -> list[int]:
-    given, names = params.monotone_constraints, model.feature_names or []
-    if isinstance(given, dict):
-        if unknown := given.keys() - set(names):
-            raise XGBoostError(f"monotone_constraints names unknown features: {sorted(unknown)}.")
-        given = tuple(given.get(name, 0) for name in names)
-    if len(given) > model.n_features:
-        raise XGBoostError(f"{len(given)} monotone_constraints for {model.n_features} features.")
-    if unordered := [f for f, sign in enumerate(given) if sign and f in model.schema.categories]:
-        raise XGBoostError(
-            f"monotone_constraints cannot order the categorical features {unordered}."
-        )
-    return [*given, *[0] * (model.n_features - len(given))] if any(given) else []
-
-
 def _rules(params: Params, model: Ensemble, bins: Bins, sparse: bool, backend: Backend) -> Rules:
     """Parameters are rounded to float32, as XGBoost's are."""
     given = params.reg_alpha, params.reg_lambda, params.min_child_weight, params.gamma
     l1, l2, min_hessian, min_gain, max_weight = np.array(
         [*given, params.max_delta_step], "f4"
     ).tolist()
-    monotone = backend.adopt(np.array(_directions(params, model), np.int32))
+    monotone = backend.adopt(np.array(directions(params, model), np.int32))
     features, keys = categorical_features(params, bins)
     categorical = backend.adopt(
         np.stack([features, np.cumsum(keys) - keys], axis=1).astype(np.int32)
