@@ -33,7 +33,7 @@ def _unpack(flags: bytes, count: int | None = None) -> NDArray[np.bool_]:
     return np.unpackbits(np.frombuffer(flags, np.uint8), count=count).view(bool)
 
 
-def _shifted(forest: Forest, schema: Schema) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def shifted_splits(forest: Forest, schema: Schema) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """The numeric splits on features with an origin, and that origin for each."""
     nodes = forest.nodes
     splits = np.flatnonzero(forest.has_threshold & np.isin(nodes["feature"], list(schema.origins)))
@@ -54,7 +54,7 @@ def _plus(thresholds: NDArray[np.float32], origins: NDArray[np.float64]) -> NDAr
 
 def write_schema(schema: Schema, forest: Forest) -> tuple[dict[str, str], Forest]:
     """The attribute, if there is anything to say, and the forest as other readers must see it."""
-    splits, origins = _shifted(forest, schema)
+    splits, origins = shifted_splits(forest, schema)
     thresholds, record = forest.nodes["value"][splits], _Record(1, origins=schema.origins)
     record.thresholds = thresholds.astype("<f4").tobytes()
     for feature, (_, seen) in schema.categories.items():
@@ -130,7 +130,7 @@ def read_schema(
         blanks = Blanks(sparse, _unpack(zeros, n_features), _unpack(missing, n_features))
     schema = Schema(n_features, categories, record.origins, blanks)
 
-    splits, origins = _shifted(forest, schema)
+    splits, origins = shifted_splits(forest, schema)
     coarse, exact = forest.nodes["value"][splits], np.frombuffer(record.thresholds, "<f4")
     if len(exact) != len(coarse) or not np.array_equal(_plus(exact, origins), coarse):
         # Another library has changed the trees, and they mean what they mean to it.

@@ -63,7 +63,7 @@ def _with_vectors(tree: dict[str, Any], vectors: NDArray[np.float32]) -> dict[st
     return dict(sorted(tree.items()))
 
 
-def _numbers(array: NDArray[Any]) -> str:
+def write_numbers(array: NDArray[Any]) -> str:
     """A JSON array with each float32's shortest digits, and XGBoost's words for the others."""
     with np.printoptions(legacy=False):  # the old mode drops digits
         text = ",".join(array.astype(str).tolist())
@@ -94,6 +94,16 @@ def _forest(model: Ensemble, forest: Forest) -> dict[str, Any]:
     }
 
 
+def model_shape(model: Ensemble) -> dict[str, str]:
+    return {
+        "base_score": write_numbers(model.base_score),
+        "boost_from_average": "1",
+        "num_class": str(model.n_classes),
+        "num_feature": str(model.n_features),
+        "num_target": "1" if model.n_classes else str(len(model.base_score)),
+    }
+
+
 def _document(model: Ensemble) -> dict[str, Any]:
     about_schema, forest = write_schema(model.schema, model.forest)
     if model.linear is None:
@@ -106,13 +116,7 @@ def _document(model: Ensemble) -> dict[str, Any]:
         "feature_names": model.feature_names or [],
         "feature_types": model.feature_types or [],
         "gradient_booster": booster,
-        "learner_model_param": {
-            "base_score": _numbers(model.base_score),
-            "boost_from_average": "1",
-            "num_class": str(model.n_classes),
-            "num_feature": str(model.n_features),
-            "num_target": "1" if model.n_classes else str(len(model.base_score)),
-        },
+        "learner_model_param": model_shape(model),
         "objective": {"name": model.objective, **model.objective_options},
     }
     return {"learner": learner, "version": XGBOOST_VERSION}
@@ -123,5 +127,5 @@ def write_model(model: Ensemble, raw_format: str) -> bytearray:
         return ubjson.encode(_document(model))
     if raw_format != "json":
         raise XGBoostError(f"raw_format is {raw_format!r}; it can be 'ubj' or 'json'.")
-    encoder = msgspec.json.Encoder(enc_hook=lambda array: msgspec.Raw(_numbers(array)))
+    encoder = msgspec.json.Encoder(enc_hook=lambda array: msgspec.Raw(write_numbers(array)))
     return bytearray(encoder.encode(_document(model)))
