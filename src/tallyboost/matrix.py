@@ -44,6 +44,8 @@ class DMatrix:
     path of files or of a saved matrix. NaN, nulls and `missing` mean missing. `label` and
     `base_margin` have one value or several for each row, and `weight` has one; each may instead
     name a column. `feature_weights` has one for each column and steers the `colsample_*` draws.
+    Queries are given by `group`, the sizes of runs of rows, or by `qid`, an id of any type for each
+    row in any order; `weight` may then have one value for each query, in order of appearance.
     Loading prints nothing, whatever `silent` is.
     """
 
@@ -136,11 +138,12 @@ class DMatrix:
         return np.empty(0, np.float32) if values is None else values.copy()
 
     def get_uint_info(self, field: str) -> NDArray[np.uint32]:
-        """ "group_ptr" is where each run of equal query ids begins, and where the last ends."""
-        info.check_field(field, ("group_ptr",))
-        qid = self._dataset.info.qid
-        edges = [] if qid is None else [0, *np.flatnonzero(qid[1:] != qid[:-1]) + 1, len(qid)]
-        return np.array(edges, np.uint32)
+        """ "qid" numbers each row's query; "group_ptr" is zero and the running sum of sizes."""
+        info.check_field(field, ("group_ptr", "qid"))
+        if (queries := self._dataset.info.queries) is None:
+            return np.empty(0, np.uint32)
+        values = queries.of_row if field == "qid" else np.append(0, queries.sizes.cumsum())
+        return values.astype(np.uint32)
 
     def get_label(self) -> NDArray[np.float32]:
         return self.get_float_info("label")
@@ -152,6 +155,7 @@ class DMatrix:
         return self.get_float_info("base_margin")
 
     def get_group(self) -> NDArray[np.uint32]:
+        """The size of each query, in the order of their first rows."""
         return np.diff(self.get_uint_info("group_ptr"))
 
     @property
@@ -204,15 +208,12 @@ class DMatrix:
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """A new matrix of these rows. One that has query groups needs `allow_groups`."""
         table, dataset = self._raw_table("slice"), self._dataset
-        if dataset.info.qid is not None and not allow_groups:
+        if dataset.info.queries is not None and not allow_groups:
             raise XGBoostError("Slicing may cut query groups apart; pass allow_groups=True.")
         rows = info.check_rows(rindex, dataset.n_rows)
-        given = info.as_arguments(dataset.info)
-        given |= {
-            key: values[rows] for key, values in given.items() if not key.startswith("feature_")
-        }
         part = DMatrix.__new__(DMatrix)
-        part._hold(Dataset(table.copy(rows), dataset.n_threads), given)
+        part._hold(Dataset(table.copy(rows), dataset.n_threads), {})
+        part._dataset.info = info.sliced(dataset.info, rows, dataset.n_columns)
         return part
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:

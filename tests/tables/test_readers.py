@@ -90,7 +90,7 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_a_csv_reads_the_same_however_it_was_saved(write, form):
-    assert read_table(write(SAVED_AS[form])) == (TABLE, None, None)
+    assert read_table(write(SAVED_AS[form])) == (TABLE, None, None, None)
 
 
 @pytest.mark.parametrize(
@@ -279,7 +279,7 @@ def test_a_bad_source_is_explained(write, tmp_path, monkeypatch, source, message
 
 def test_xgboosts_headerless_csv(write):
     path = write("1,2,0.5,7\n0,,2,8\n", "table.txt")
-    table, label, weight = read_table(f"{path}?format=csv&label_column=0&weight_column=2")
+    table, label, weight, _ = read_table(f"{path}?format=csv&label_column=0&weight_column=2")
     assert table.to_pydict() == {"f0": [2, None], "f1": [7, 8]}
     assert (label.tolist(), weight.tolist()) == ([1, 0], [0.5, 2])
 
@@ -294,7 +294,7 @@ def test_xgboosts_headerless_csv(write):
 def test_libsvm_reads_as_in_xgboost(write, monkeypatch, text, options):
     monkeypatch.setattr(libsvm, "BLOCK_CHARACTERS", 4)
     source = f"{write(text, 'table.txt')}?format=libsvm{options}"
-    (matrix, label, weight), theirs = read_table(source), xgboost.DMatrix(source)
+    (matrix, label, weight, _), theirs = read_table(source), xgboost.DMatrix(source)
     assert matrix.nnz == theirs.num_nonmissing()
     np.testing.assert_array_equal(matrix.toarray().astype("f4"), theirs.get_data().toarray())
     np.testing.assert_array_equal(label, theirs.get_label())
@@ -304,7 +304,9 @@ def test_libsvm_reads_as_in_xgboost(write, monkeypatch, text, options):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("1 qid:3 1:2", "not supported yet"),
+        ("1 1:2 qid:3", "must follow the label"),
+        ("1 qid:x 1:2", "'qid:x', but a query id is a whole number"),
+        ("1 qid:3 2:x", "'2:x'"),
         ("1 2:x", "'2:x'"),
         ("1 2", "index:value"),
         ("1 -1:2", "index:value"),

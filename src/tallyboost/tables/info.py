@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
 from tallyboost.tables.arrays import as_float32, as_numbers, to_numpy
+from tallyboost.tables.queries import Queries, from_ids, from_sizes
 
 Floats = NDArray[np.float32]
 TYPES = ("q", "float", "int", "i", "c")
@@ -30,12 +31,18 @@ class Info:
     label: Checked | None = None
     weight: Floats | None = None  # [row]
     base_margin: Floats | None = None  # [target, row]
-    qid: NDArray[Any] | None = None  # [row]
+    queries: Queries | None = None
+    query_weight: Floats | None = None  # [query], if `weight` was given that way
     label_lower_bound: Floats | None = None  # [row]
     label_upper_bound: Floats | None = None
     feature_weights: Floats | None = None
     feature_names: list[str] | None = None
     feature_types: list[str] | None = None
+
+    @property
+    def qid(self) -> NDArray[np.int64] | None:
+        """The number of each row's query."""
+        return None if self.queries is None else self.queries.of_row
 
 
 FLOAT_FIELDS = (
@@ -139,29 +146,33 @@ def check_rows(value: Any, n_rows: int) -> NDArray[np.int64]:
     return rows.astype(np.int64)
 
 
-def _query_ids(name: str, value: Any, n_rows: int) -> NDArray[Any]:
-    numbers = to_numpy(as_numbers(value, name))
-    if name == "group" and numbers.ndim == 1 and (numbers >= 0).all() and numbers.sum() == n_rows:
-        numbers = np.repeat(np.arange(len(numbers)), numbers.astype(np.int64))
-    elif name == "group":
-        raise XGBoostError(f"group must hold sizes that sum to {n_rows}, not to {numbers.sum()}.")
-    if numbers.shape != (n_rows,):
-        raise XGBoostError(f"{name} has shape {numbers.shape}, but must have shape ({n_rows},).")
-    return numbers.copy()
+def _weighted(info: Info, weight: Any, n_rows: int) -> Info:
+    """A query's weight is also that of each of its rows."""
+    queries, array = info.queries, as_numbers(weight, "weight")
+    if queries is not None and array.ndim > 0 and len(array) != n_rows:
+        if len(array) != len(queries.sizes):
+            raise XGBoostError(
+                f"weight has {len(array)} values, but there are {len(queries.sizes)} queries "
+                f"and {n_rows} rows."
+            )
+        own = check_weights(array, "weight", len(array))
+        return dataclasses.replace(info, weight=own[queries.of_row], query_weight=own)
+    own = check_weights(array, "weight", n_rows)
+    return dataclasses.replace(info, weight=own, query_weight=None)
 
 
 def updated(info: Info, given: dict[str, Any], n_rows: int, n_columns: int) -> Info:
     """With the given `ARGUMENTS` checked and put in. None leaves one; an empty one clears it."""
     checks: dict[str, Callable[[str, Any], Any]] = {
         "label": lambda name, value: per_row(value, name, n_rows),
-        "weight": lambda name, value: check_weights(value, name, n_rows),
+        "weight": lambda _, value: value,  # checked last, when the queries are known
+        "group": lambda _, value: from_sizes(value, n_rows),
+        "qid": lambda _, value: from_ids(value, n_rows),
         "base_margin": lambda _, value: check_margin(value, n_rows),
         "feature_weights": lambda name, value: check_weights(value, name, n_columns),
         "feature_names": lambda _, value: check_names(value, n_columns),
         "feature_types": lambda _, value: check_types(value, n_columns),
     }
-    for name in ("group", "qid"):
-        checks[name] = lambda name, value: _query_ids(name, value, n_rows)
     for name in ("label_lower_bound", "label_upper_bound"):
         checks[name] = lambda name, value: per_row(
             value, name, n_rows, width=1, finite=False
@@ -177,10 +188,28 @@ def updated(info: Info, given: dict[str, Any], n_rows: int, n_columns: int) -> I
                 and getattr(value, "ndim", 1) != 0
                 and len(value) == 0
             )
-            new["qid" if name == "group" else name] = (
+            new["queries" if name in ("group", "qid") else name] = (
                 None if clears else checks[check_field(name, ARGUMENTS)](name, value)
             )
-    return dataclasses.replace(info, **new)
+    if "weight" not in new and (queries := new.get("queries")) and info.query_weight is not None:
+        fits = len(info.query_weight) == len(queries.sizes)
+        new["weight"] = info.query_weight if fits else info.weight
+    if new.keys() & {"weight", "queries"}:
+        new["query_weight"] = None
+    info = dataclasses.replace(info, **new)
+    return info if new.get("weight") is None else _weighted(info, new["weight"], n_rows)
+
+
+def sliced(info: Info, rows: NDArray[np.int64], n_columns: int) -> Info:
+    given = as_arguments(dataclasses.replace(info, queries=None, query_weight=None))
+    given |= {key: values[rows] for key, values in given.items() if not key.startswith("feature_")}
+    part = Info()
+    if info.queries is not None:
+        queries, kept = info.queries.select(rows)
+        part = Info(queries=queries)
+        if info.query_weight is not None:
+            given["weight"] = info.query_weight[kept]
+    return updated(part, given, len(rows), n_columns)
 
 
 def as_arguments(info: Info) -> dict[str, Any]:
@@ -189,4 +218,11 @@ def as_arguments(info: Info) -> dict[str, Any]:
     for name in given.keys() & {"label", "base_margin"}:
         values = given[name].values if name == "label" else given[name]
         given[name] = values[0] if len(values) == 1 else values.T
+    if "query_weight" in given:
+        given["weight"] = given.pop("query_weight")
+    if (queries := given.pop("queries", None)) is not None:
+        if queries.ids is None and queries.are_runs:
+            given["group"] = queries.sizes
+        else:
+            given["qid"] = queries.of_row if queries.ids is None else queries.ids[queries.of_row]
     return given

@@ -58,6 +58,13 @@ def _frame_table(columns: dict[str, Any], missing: float) -> FrameTable:
     return FrameTable(converted, missing)
 
 
+def _fill_in(info: dict[str, Any], stored: dict[str, Any]) -> None:
+    given = {key for key, value in info.items() if value is not None}
+    if given & {"group", "qid"}:
+        given |= {"group", "qid"}
+    info.update({k: v for k, v in stored.items() if k not in given and v is not None})
+
+
 def open_table(data: Any, missing: Any, info: dict[str, Any]) -> Table:
     """Also completes `info`: a value that names a column is replaced by that column, which is then
     no feature, and a file's own labels and weights fill in those not given."""
@@ -67,15 +74,13 @@ def open_table(data: Any, missing: Any, info: dict[str, Any]) -> Table:
         raise XGBoostError(f"missing must be a number, not {missing!r}.") from None
     if is_path(data) and is_saved_table(data):
         table, stored = load_table(data)
-        info.update({key: value for key, value in stored.items() if info.get(key) is None})
+        _fill_in(info, stored)
         return table
     if is_path(data):
         from tallyboost.tables.readers import read_table
 
-        data, label, weight = read_table(data)
-        for key, values in (("label", label), ("weight", weight)):
-            if info.get(key) is None and values is not None:
-                info[key] = values
+        data, label, weight, qid = read_table(data)
+        _fill_in(info, {"label": label, "weight": weight, "qid": qid})
     is_array = isinstance(data, np.ndarray | list | tuple)
     columns = None if is_array or hasattr(data, "tocsr") else _named_columns(data)
     named = {

@@ -1,4 +1,4 @@
-"""LIBSVM text, `label[:weight] index:value ... # comment`, split a block at a time by Arrow."""
+"""LIBSVM text, `label[:weight] [qid:id] index:value ... # comment`, split in blocks by Arrow."""
 
 import io
 from collections.abc import Iterator
@@ -23,6 +23,7 @@ class Block(NamedTuple):
     label: NDArray[np.float64]
     weight: NDArray[np.float64]
     weighted: NDArray[np.bool_]  # the row states its weight
+    qid: NDArray[np.uint64]  # of the rows that have one
     lengths: NDArray[np.int64]
     indexes: NDArray[np.int32]
     values: NDArray[np.float64]
@@ -38,8 +39,15 @@ def _parse(lines: pa.Array, first_line: int, file: Path) -> Block:
         line = first_line + filled[np.searchsorted(starts, word, "right") - 1]
         raise XGBoostError(f"Line {line} of {file} has {words[int(word)].as_py()[:80]!r}, {why}.")
 
-    if (query := pc.index(pc.starts_with(words, "qid:"), True).as_py()) >= 0:
-        refuse(query, "but query ids are not supported yet")
+    names_query = pc.starts_with(words, "qid:")
+    queries = np.flatnonzero(names_query.to_numpy(zero_copy_only=False))
+    if not (in_place := np.isin(queries, starts + 1)).all():
+        refuse(queries[in_place.argmin()], "but a query id must follow the label")
+    ids = pc.utf8_slice_codeunits(words.take(queries), len("qid:"))
+    if (qid := cast_or_none(ids, pa.uint64())) is None:
+        refuse(queries[first_uncastable(ids, pa.uint64())], "but a query id is a whole number")
+    if len(queries):
+        words, starts = words.filter(pc.invert(names_query)), starts - queries.searchsorted(starts)
     halves = pc.split_pattern(words, ":", max_splits=1)
     text, lefts = halves.flatten(), halves.offsets.to_numpy()
     if (numbers := cast_or_none(text, pa.float64())) is None:
@@ -61,7 +69,8 @@ def _parse(lines: pa.Array, first_line: int, file: Path) -> Block:
             refuse(entries[repeated.argmax() + 1], "an index that it already has")
     weight = np.where(paired[heads], numbers[lefts[heads + 1] - 1], 1.0)
     values = numbers[lefts[entries] + 1]
-    return Block(numbers[lefts[heads]], weight, paired[heads], lengths, indexes, values)
+    label = numbers[lefts[heads]]
+    return Block(label, weight, paired[heads], qid.to_numpy(), lengths, indexes, values)
 
 
 def _blocks(file: Path) -> Iterator[Block]:
@@ -72,12 +81,17 @@ def _blocks(file: Path) -> Iterator[Block]:
             first_line += len(lines)
 
 
-def read_libsvm(source: Source) -> tuple[Any, NDArray[np.float64], NDArray[np.float64] | None]:
-    """A CSR matrix, labels and weights. As in XGBoost, index 1 is by default the second column."""
+def read_libsvm(source: Source) -> tuple[Any, Any, Any, Any]:
+    """A CSR matrix, labels, weights and query ids. By default, index 1 is the second column."""
     blocks = [block for file in source.files for block in _blocks(file)]
     if not any(len(block.label) for block in blocks):
         raise XGBoostError(f"{source.name} has no data rows.")
     whole = Block(*map(np.concatenate, zip(*blocks, strict=True)))
+    if 0 < len(whole.qid) < len(whole.label):
+        raise XGBoostError(
+            f"{source.name} has a qid on {len(whole.qid)} of its {len(whole.label)} rows; "
+            "give one on all or none."
+        )
     indexes, mode = whole.indexes, source.options.indexing_mode
     if mode > 0 and not indexes.all():
         raise XGBoostError(f"{source.name} has the index 0, but indexing_mode={mode} starts at 1.")
@@ -87,4 +101,5 @@ def read_libsvm(source: Source) -> tuple[Any, NDArray[np.float64], NDArray[np.fl
         (whole.values, indexes, np.append(0, whole.lengths.cumsum())),
         shape=(len(whole.label), int(indexes.max(initial=-1)) + 1),
     )
-    return matrix, whole.label, whole.weight if whole.weighted.any() else None
+    weight = whole.weight if whole.weighted.any() else None
+    return matrix, whole.label, weight, whole.qid if len(whole.qid) else None

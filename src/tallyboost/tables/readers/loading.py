@@ -14,11 +14,12 @@ from tallyboost.tables.readers.sources import find_source
 
 
 class Loaded(NamedTuple):
-    """`label` and `weight` are None unless the format itself says where they are."""
+    """`label`, `weight` and `qid` are None unless the format itself says where they are."""
 
     table: Any  # a pyarrow.Table, or a SciPy CSR matrix from LIBSVM
     label: NDArray[np.float64] | None = None
     weight: NDArray[np.float64] | None = None
+    qid: NDArray[np.uint64] | None = None
 
 
 def _require(package: str, path: str) -> None:
