@@ -30,6 +30,11 @@ def divide_up(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def skips_rows(growth: Growth) -> bool:
+    """Whether rows outside the sample go unlisted. One target's pair cannot speak for a vector."""
+    return growth.round.subsample < 1 and growth.rules.width == 1
+
+
 def expected_rows(level: Level, n_rows: int, roots: bool) -> int:
     """A guess at the rows a pass will add, for sizing its work before they are counted."""
     return level.n_trees * n_rows // (1 if roots else 3)
@@ -40,6 +45,8 @@ class Backend(ABC):
 
     device: str
     """"cpu" or "cuda:N"."""
+    n_teams: int
+    """How many items of `each_team` keep the device busy."""
 
     def __init__(self) -> None:
         self._recording: list[Any] | None = None
@@ -124,11 +131,20 @@ class Backend(ABC):
 
     @abstractmethod
     def accumulate(
-        self, page: Page, work: Work, level: Level, growth: Growth, *, roots: bool, first: bool
+        self,
+        page: Page,
+        work: Work,
+        level: Level,
+        fan: Level,
+        growth: Growth,
+        *,
+        roots: bool,
+        first: bool,
     ) -> None:
         """Moves a page's rows down the new splits and adds them to the built nodes' slots.
 
-        With `roots` no row moves. The `first` page of a pass replaces what the slots held.
+        `fan` repeats each job for every value in a leaf. With `roots` no row moves. The `first`
+        page of a pass replaces what the slots held.
         """
 
     @abstractmethod

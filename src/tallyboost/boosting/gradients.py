@@ -11,6 +11,7 @@ from tallyboost.formulas.bundles import Round
 from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale
 from tallyboost.formulas.primitives import Array
 from tallyboost.params import Params
+from tallyboost.tables.info import Floats
 
 
 class Gradients:
@@ -35,6 +36,7 @@ class Gradients:
         )
         self._given = Slope(losses.given, backend.zeros(1, np.float32))
         self._own: Slope | None = None
+        self._kept: list[Array] = []
 
     def begin(self, given: Array | None) -> Slope:
         """The part of a round that cannot be recorded. `given` pairs are [target, row, 2]."""
@@ -55,9 +57,36 @@ class Gradients:
 
     def finish(self, slope: Slope) -> None:
         """Leaves `pairs`, zero outside the row sample, and `round.scale`. It can be recorded."""
+        self._prepare(slope)
+        self._differentiate(slope.loss, slope.options, self.round)
+
+    def keep(self, slope: Slope) -> None:
+        """In place of `finish`: sets aside the pairs of all rows, for several trees to sample."""
+
+        def find() -> None:
+            self._prepare(slope)
+            self._differentiate(slope.loss, slope.options, self.round._replace(subsample=1.0))
+
+        backend = self._ledger.backend
+        self._runner.repeat(id(slope), find)
+        self._kept = self._kept or [backend.empty(pairs.shape, np.float32) for pairs in self.pairs]
+        for kept, pairs in zip(self._kept, self.pairs, strict=True):
+            backend.write(kept, pairs)
+
+    def restore(self) -> Slope:
+        """In place of `begin`: brings back the pairs that were kept."""
+        for kept, pairs in zip(self._kept, self.pairs, strict=True):
+            self._ledger.backend.write(pairs, kept)
+        return self._given
+
+    def hessians(self) -> Floats:
+        """Each row's largest over the targets, on the host."""
+        to_host = self._ledger.backend.to_host
+        return np.concatenate([to_host(pairs)[:, 1::2].max(axis=0) for pairs in self.pairs])
+
+    def _prepare(self, slope: Slope) -> None:
         if slope.prepare is not None and slope.recordable:
             slope.prepare(self.pairs, self.round)
-        self._differentiate(slope.loss, slope.options, self.round)
 
     def _differentiate(self, loss: Formula, options: Array, round_: Round) -> None:
         backend, n_targets = self._ledger.backend, len(round_.scale)

@@ -26,6 +26,7 @@ from tallyboost.formulas.bundles import (
 )
 from tallyboost.formulas.categories import mark_set, search_categories
 from tallyboost.formulas.nodes import copy_value, make_root, open_job, settle
+from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.sampling import draw_features
 
 
@@ -46,7 +47,7 @@ class Grower(Runner):
     def __init__(self, ground: Ground, layout: Layout) -> None:
         super().__init__(ground.backend, ground.communicator)
         self.ground, self.layout, backend = ground, layout, ground.backend
-        size = layout.n_trees * layout.capacity
+        size = layout.n_trees * layout.width * layout.capacity
         self.buffer = backend.zeros((N_FIELDS + layout.set_words, size), np.int32)
         nodes = Nodes(
             sums=backend.empty((size, 2), np.int64),
@@ -55,12 +56,16 @@ class Grower(Runner):
             route=backend.zeros(4 * size, np.int32),
             job=backend.zeros(size, np.int32),
             depth=backend.empty(size, np.int32),
+            parent=backend.empty(size, np.int32),
             key=backend.empty(size, np.uint64),
         )
-        pool = backend.scratch("pool", (layout.n_slots, 2 * len(ground.bins.cuts) + 2), np.int64)
+        pool = backend.scratch(
+            "pool", (layout.n_slots * layout.width, 2 * len(ground.bins.cuts) + 2), np.int64
+        )
         trees = trees_in(self.buffer, layout.capacity)
         self.growth = Growth(ground.bins, pool, trees, nodes, ground.rules, ground.round)
-        self._levels: dict[Hashable, Level] = {}
+        self._tables = trees, nodes, ground.rules, ground.round
+        self._levels: dict[Hashable, tuple[Level, Level]] = {}
         if not layout.fixed:
             self._planner = Planner(layout.n_trees, layout.capacity, layout.n_slots, layout.limits)
             self._stand_in = backend.empty(size, np.int32)
@@ -72,12 +77,15 @@ class Grower(Runner):
                 for depth, jobs in enumerate(
                     [root_jobs(trees), *fixed_schedule(trees, self.layout.limits.max_depth)]
                 ):
-                    self._run_pass(self._level((trees, depth), trees, jobs), jobs, roots=depth == 0)
+                    self._run_pass(
+                        *self._level((trees, depth), trees, jobs), jobs, roots=depth == 0
+                    )
             else:
                 self._grow_by_plan(trees)
         if not self.layout.fixed and self.layout.speculates:
             backend, stand_in, value = self.ground.backend, self._stand_in, self.growth.trees.value
-            backend.write(stand_in, self._planner.stand_ins())
+            roots = np.arange(self.layout.width, dtype=np.int32)[:, None] * self.layout.capacity
+            backend.write(stand_in, self._planner.stand_ins() + roots)
             self.repeat("prune", lambda: backend.each(copy_value, 1, len(value), value, stand_in))
 
     def _grow_by_plan(self, trees: range) -> None:
@@ -86,44 +94,58 @@ class Grower(Runner):
         self._planner.begin(trees)
         while jobs is not None:
             key = trees, len(jobs), roots, jobs[:, SLOT].max() >= 0
-            level = self._level(key, trees, jobs)
+            level, fan = self._level(key, trees, jobs)
             backend.write(level.jobs, jobs)
-            self.repeat(key, functools.partial(self._run_pass, level, jobs, roots=roots))
+            if fan is not level:
+                backend.write(fan.jobs, self._fan_of(jobs))
+            self.repeat(key, functools.partial(self._run_pass, level, fan, jobs, roots=roots))
             jobs, roots = self._planner.next_jobs(backend.to_host(self.buffer[:2])), False
 
-    def _run_pass(self, level: Level, jobs: Jobs, *, roots: bool) -> None:
-        ground, growth, backend = self.ground, self.growth, self.ground.backend
-        tables = growth.trees, growth.nodes, growth.rules, growth.round
-        backend.each(open_job, 1, len(jobs), level, *tables)
-        slots = jobs[jobs[:, SLOT] >= 0, SLOT]
-        if len(slots) == 0:
+    def _run_pass(self, level: Level, fan: Level, jobs: Jobs, *, roots: bool) -> None:
+        ground, growth, backend = self.ground, self.growth, self.backend
+        self._open(level, fan)
+        slots = self._fan_of(jobs)[:, SLOT]
+        if slots.max() < 0:
             return
         for index, (page, work) in enumerate(zip(ground.pages, ground.work, strict=True)):
-            backend.accumulate(page, work, level, growth, roots=roots, first=index == 0)
-        self.allreduce(growth.pool, slots)
+            backend.accumulate(page, work, level, fan, growth, roots=roots, first=index == 0)
+        self.allreduce(growth.pool, slots[slots >= 0])
         if roots:
-            backend.each_team(make_root, len(jobs), level, growth.pool, growth.bins, *tables)
+            backend.each_team(make_root, len(slots), fan, growth.pool, growth.bins, *self._tables)
         if level.draws.shape[1] > 0:
-            arguments = level, growth.nodes, growth.round, ground.columns
+            arguments = level, growth.trees, growth.nodes, growth.round, ground.columns
             backend.each_team(draw_features, len(level.nodes), *arguments)
-        backend.search(level, growth)
-        if n_categorical := len(growth.rules.categorical):
-            keys = backend.scratch(
-                "sort keys", (len(level.nodes), self.layout.n_sort_keys), np.int64
-            )
-            backend.each_team(
-                search_categories, len(level.nodes) * n_categorical, level, growth, keys
-            )
-        backend.each(settle, 1, len(level.nodes), level, growth.bins, *tables)
-        if self.layout.set_words > 0:
-            backend.each_team(mark_set, len(level.nodes), level, growth)
+        self._search(level)
 
-    def _level(self, key: Hashable, trees: range, jobs: Jobs) -> Level:
+    def _fan_of(self, jobs: Jobs) -> Jobs:
+        """The jobs with a histogram of their own for each value in a leaf."""
+        return jobs
+
+    def _open(self, level: Level, fan: Level) -> None:
+        self.backend.each(open_job, 1, len(level.jobs), level, *self._tables)
+
+    def _search(self, level: Level) -> None:
+        backend, growth, n_items = self.backend, self.growth, len(level.nodes)
+        backend.search(level, growth)
+        if n_tasks := n_items * len(growth.rules.categorical):
+            backend.each_team(search_categories, n_tasks, level, growth, self._sort_keys(level))
+        backend.each(settle, 1, n_items, level, growth.bins, *self._tables)
+        if self.layout.set_words > 0:
+            backend.each_team(mark_set, n_items, level, growth)
+
+    def add_trees(self, page: Page, node_of: Array, margin: Array) -> None:
+        self.backend.add_trees(page, self.growth, node_of, margin)
+
+    def _sort_keys(self, level: Level) -> Array:
+        shape = len(level.nodes), self.layout.n_sort_keys
+        return self.backend.scratch("sort keys", shape, np.int64)
+
+    def _level(self, key: Hashable, trees: range, jobs: Jobs) -> tuple[Level, Level]:
         if key not in self._levels:
-            backend, columns, n_items = self.ground.backend, self.ground.columns, 2 * len(jobs)
+            backend, columns, n_items = self.backend, self.ground.columns, 2 * len(jobs)
             n_features = len(columns.weights) if jobs[:, SLOT].max() >= 0 else 0
-            n_draws = n_features if columns.by_node < n_features else 0
-            self._levels[key] = Level(
+            n_draws = n_features if columns.by_node < n_features or len(columns.groups) else 0
+            level = fan = Level(
                 jobs=backend.adopt(jobs.copy()),
                 nodes=backend.scratch("searched nodes", (n_items,), np.int32),
                 best=backend.scratch("best", (n_items,), np.int64),
@@ -132,4 +154,11 @@ class Grower(Runner):
                 first_tree=trees.start,
                 n_trees=len(trees),
             )
+            if (width := self.layout.width) > 1:
+                fan = level._replace(
+                    jobs=backend.adopt(self._fan_of(jobs)),
+                    nodes=backend.scratch("fanned nodes", (n_items * width,), np.int32),
+                    n_trees=width,
+                )
+            self._levels[key] = level, fan
         return self._levels[key]

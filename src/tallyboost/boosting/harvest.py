@@ -7,16 +7,17 @@ from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.boosting.layout import Layout
 from tallyboost.boosting.ordering import Limits, Order, order_splits
 from tallyboost.boosting.schedules import make_order
 from tallyboost.formulas.binning import lowest_in
-from tallyboost.formulas.bundles import IN_SET, Bins, Trees
-from tallyboost.formulas.primitives import Array, Int, float_bits
+from tallyboost.formulas.bundles import ALL_TARGETS, IN_SET, Bins, Trees
+from tallyboost.formulas.primitives import FLOAT_MAX, Array, Int, float_bits
 from tallyboost.model.forest import EMPTY, NO_THRESHOLD, NODE, Forest
 
 N_FIELDS = len(Trees._fields) - 2
 _FLOATS = ("gain", "weight", "value", "cover")
-MAX_ROUNDS, MAX_BYTES = 512, 16 << 20
+MAX_TURNS, MAX_BYTES = 512, 16 << 20
 
 
 def trees_in(buffer: Array, capacity: int) -> Trees:
@@ -72,44 +73,74 @@ def _take_members(nodes: NDArray[Any], sets: NDArray[np.int32], bins: Bins) -> N
     return np.concatenate([*parts, values[taken:]]).astype(np.int32)
 
 
+def _take_vectors(
+    nodes: NDArray[Any], sizes: NDArray[np.int64], stored: NDArray[np.int32]
+) -> NDArray[np.float32]:
+    """From [field, tree, target, node], completing the records: cover is summed over targets."""
+    trees, sources = np.repeat(np.arange(len(sizes)), sizes), nodes["weight"].astype(np.int64)
+    value, weight, cover = (
+        stored[Trees._fields.index(name)].view(np.float32)[trees, :, sources]
+        for name in ("value", "weight", "cover")
+    )
+    is_leaf = nodes["left"] < 0
+    nodes["cover"] = np.cumsum(cover, axis=1, dtype=np.float64)[:, -1].clip(-FLOAT_MAX, FLOAT_MAX)
+    nodes["value"][is_leaf], nodes["weight"], value[~is_leaf] = NO_THRESHOLD, 0, 0
+    return np.stack([value, weight], axis=1).ravel()
+
+
 class Archive:
     def __init__(
-        self, buffer: Array, capacity: int, bins: Bins, limits: Limits, backend: Backend, most: int
+        self, buffer: Array, layout: Layout, bins: Bins, backend: Backend, most: int
     ) -> None:
-        self._buffer, self._capacity, self._bins, self._limits = buffer, capacity, bins, limits
-        self._backend, self.n_rounds = backend, 0
-        room = max(min(MAX_ROUNDS, MAX_BYTES // buffer.nbytes, most), 1)
-        self._rounds = backend.empty((room, *buffer.shape), np.int32)
+        self._buffer, self._layout, self._bins = buffer, layout, bins
+        self._backend, self.n_turns = backend, 0
+        room = max(min(MAX_TURNS, MAX_BYTES // buffer.nbytes, most), 1)
+        self._turns = backend.empty((room, *buffer.shape), np.int32)
 
     @property
     def is_full(self) -> bool:
-        return self.n_rounds == len(self._rounds)
+        return self.n_turns == len(self._turns)
 
-    def keep_round(self) -> None:
-        self._backend.write(self._rounds[self.n_rounds], self._buffer)
-        self.n_rounds += 1
+    def keep_turn(self) -> None:
+        self._backend.write(self._turns[self.n_turns], self._buffer)
+        self.n_turns += 1
 
-    def collect(self, host: CpuBackend, n_rounds: int) -> Forest:
-        """The first `n_rounds` rounds kept."""
-        capacity, per_round = self._capacity, self._buffer.shape[1] // self._capacity
-        stored = self._backend.to_host(self._rounds[:n_rounds]).swapaxes(0, 1)
-        n_trees = n_rounds * per_round
-        trees = trees_in(np.ascontiguousarray(stored).reshape(len(stored), -1), capacity)
-        out, sizes = (
-            np.empty((n_trees, capacity, NODE.itemsize // 4), np.int32),
-            np.empty(n_trees, np.int64),
-        )
-        orders = make_order(capacity, host.n_threads)
-        host.launch(_compact, n_trees, trees, self._bins, self._limits, orders, out, sizes)
+    def empty(self, host: CpuBackend) -> Forest:
+        """Each turn kept, as a round."""
+        layout, n_turns = self._layout, self.n_turns
+        capacity, n_trees = layout.capacity, n_turns * layout.n_trees
+        stored = self._backend.to_host(self._turns[:n_turns]).swapaxes(0, 1)
+        stored = stored.reshape(len(stored), n_trees, layout.width, capacity)
+        trees = trees_in(stored[:, :, 0].copy().reshape(len(stored), -1), capacity)
+        targets = np.tile(np.arange(layout.n_trees, dtype=np.int32), n_turns)
+        if layout.width > 1:  # the weights say where to find each node's vectors
+            trees.weight[:], targets[:] = np.tile(np.arange(capacity), n_trees), ALL_TARGETS
+        out = np.empty((n_trees, capacity, NODE.itemsize // 4), np.int32)
+        sizes, orders = np.empty(n_trees, np.int64), make_order(capacity, host.n_threads)
+        host.launch(_compact, n_trees, trees, self._bins, layout.limits, orders, out, sizes)
         nodes = out[np.arange(capacity) < sizes[:, None]].view(NODE)[:, 0]
-        targets = np.tile(np.arange(per_round, dtype=np.int32), n_rounds)
         members = _take_members(nodes, trees.sets, self._bins)
-        return Forest(
-            nodes,
-            members,
-            sizes,
-            targets,
-            np.full(n_rounds, per_round),
-            np.ones(n_trees, np.float32),
-            EMPTY.vectors,
-        )
+        vectors = _take_vectors(nodes, sizes, stored) if layout.width > 1 else EMPTY.vectors
+        rounds, scales = np.full(n_turns, layout.n_trees), np.ones(n_trees, np.float32)
+        self.n_turns = 0
+        return Forest(nodes, members, sizes, targets, rounds, scales, vectors)
+
+
+def count_finite(forest: Forest) -> int:
+    """The rounds before the first with a leaf that is not finite."""
+    finite = np.isfinite(forest.nodes["value"]) | (forest.nodes["left"] >= 0)
+    finite[forest.has_vector] = np.isfinite(forest.node_vectors).all(axis=(1, 2))
+    if finite.all():
+        return len(forest.rounds)
+    return int(
+        np.searchsorted(np.cumsum(forest.sizes), finite.argmin(), "right") // forest.rounds[0]
+    )
+
+
+def join_turns(turns: Forest, n_rounds: int, n_turns: int) -> Forest:
+    """The first rounds of `n_turns` turns each, in which each output's trees lie together."""
+    if n_turns == 1:
+        return turns.select(range(n_rounds))
+    per_turn = int(turns.rounds[0])
+    trees = np.arange(n_rounds * n_turns * per_turn).reshape(n_rounds, n_turns, per_turn)
+    return turns.take(trees.swapaxes(1, 2).ravel(), np.full(n_rounds, n_turns * per_turn))

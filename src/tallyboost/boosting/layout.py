@@ -22,6 +22,7 @@ class Layout(NamedTuple):
     limits: Limits
     fixed: bool  # see `schedules`
     n_trees: int
+    width: int  # values in a leaf; each has its own copy of the tables and of a slot
     batch: int  # trees that grow together
     capacity: int  # nodes a tree; even, so the last is never used. Doubled if a tree runs out
     n_slots: int
@@ -51,17 +52,22 @@ def categorical_features(params: Params, bins: Bins) -> tuple[NDArray[Any], NDAr
     return features, counts * (counts >= params.max_cat_to_onehot)
 
 
+def leaf_width(params: Params, n_targets: int) -> int:
+    return n_targets if params.multi_strategy == "multi_output_tree" else 1
+
+
 def choose_layout(
-    params: Params, n_trees: int, bins: Bins, total_rows: int, backend: Backend,
+    params: Params, n_targets: int, bins: Bins, total_rows: int, backend: Backend,
     communicator: Communicator,
 ) -> Layout:  # fmt: skip
-    depth = params.max_depth or UNLIMITED
+    width = leaf_width(params, n_targets)
+    n_trees, depth = n_targets // width, params.max_depth or UNLIMITED
     full = 1 << min(depth, 31)
     max_splits = params.max_leaves - 1 if 0 < params.max_leaves < full else UNLIMITED
     limits = Limits(depth, max_splits, params.grow_policy == "lossguide")
 
     own = [
-        min(size // (CELL_BYTES * len(bins.cuts)), params.max_cached_hist_node)
+        min(size // (CELL_BYTES * len(bins.cuts) * width), params.max_cached_hist_node)
         for size in backend.pool_bytes()
     ]
     ideal, most = (max(min(slots), 2) for slots in zip(*communicator.allgather(own), strict=True))
@@ -76,4 +82,6 @@ def choose_layout(
     _, keys = categorical_features(params, bins)
     set_words = int(keys.max()) // 32 + 1 if keys.any() else 0
     n_slots = min(batch * per_tree, most)
-    return Layout(limits, fixed, n_trees, batch, capacity, n_slots, set_words, int(keys.sum()))
+    return Layout(
+        limits, fixed, n_trees, width, batch, capacity, n_slots, set_words, int(keys.sum())
+    )

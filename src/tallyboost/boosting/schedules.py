@@ -186,7 +186,7 @@ class Planner:
 
     def next_jobs(self, gains_and_slots: NDArray[np.int32]) -> Jobs | None:
         """The next pass, padded with idle jobs to a power of two so that recordings recur."""
-        self._reported.reshape(2, -1)[...] = gains_and_slots
+        self._reported.reshape(2, -1)[...] = gains_and_slots[:, : self._reported[0].size]
         self._plan_pass()
         n_jobs = int(self._plan.state[2])
         if n_jobs < 0:

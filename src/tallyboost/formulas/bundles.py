@@ -99,6 +99,7 @@ class Rules(NamedTuple):
     max_to_one_hot: int  # features with this many categories or more are partitioned
     max_in_partition: int
     sparse: bool  # some rank has sparse features, so every row also adds to a slot's last cell
+    width: int  # values in a leaf; see `vectors`
 
 
 class ColumnSample(NamedTuple):
@@ -106,6 +107,7 @@ class ColumnSample(NamedTuple):
     by_level: int
     by_node: int
     weights: Array  # float32 [feature]
+    groups: Array  # uint8 [group, feature]: the interaction constraints
 
 
 IN_SET = -2
@@ -136,6 +138,7 @@ class Nodes(NamedTuple):
     route: Array  # int32 [4 * node]: left child, feature, and a rule for `child_for`
     job: Array  # int32: 1 + the job that wants this node's rows in this pass, or 0
     depth: Array  # int32
+    parent: Array  # int32; not set for a root
     key: Array  # uint64: a hash of the path from the root
 
 

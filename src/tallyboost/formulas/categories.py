@@ -21,6 +21,7 @@ from tallyboost.formulas.heap import pop, push
 from tallyboost.formulas.primitives import (
     Array,
     Int,
+    Real,
     at,
     atomic_max,
     bits_float,
@@ -45,29 +46,45 @@ def is_partitioned(rules: Rules, n_bins: Int) -> Int:
 
 
 @compiled
-def order_key(cells: Array, first: Int, bin_: Int) -> Int:
+def weight_alone(g: Int, h: Int) -> Real:
+    return f32(f64(-g) / f64(h)) if h > 0 else f32(0)
+
+
+@compiled
+def key_for(weight: Real, bin_: Int) -> Int:
     """Sorts categories by weight, then by bin."""
-    g, h = cells[at(2 * (first + bin_))], cells[at(2 * (first + bin_) + 1)]
-    bits = i64(float_bits(f32(f64(-g) / f64(h)) if h > 0 else f32(0)))
+    bits = i64(float_bits(weight))
     return ((bits ^ ((bits >> 31) & LAST)) << 32) + bin_
+
+
+@compiled
+def order_key(cells: Array, first: Int, bin_: Int) -> Int:
+    g, h = cells[at(2 * (first + bin_))], cells[at(2 * (first + bin_) + 1)]
+    return key_for(weight_alone(g, h), bin_)
 
 
 @compiled
 def _best_one_hot(
     cells: Array, first: Int, n_bins: Int, sums: Any, terms: Any, rules: Rules
 ) -> Any:
-    present_g, present_h = present_sums(cells, first, n_bins)
-    missing_g, missing_h = sums[0] - present_g, sums[1] - present_h
-    has_missing = (missing_g | missing_h) != 0
+    missing_g, missing_h = cells[2 * (first + n_bins)], cells[2 * (first + n_bins) + 1]
+    if rules.sparse:  # sparse features add to no missing cell
+        present_g, present_h = present_sums(cells, first, n_bins)
+        missing_g, missing_h = sums[0] - present_g, sums[1] - present_h
     best = best_g = best_h = i64(0)
-    for bin_ in range(team_lane(), n_bins, team_size()):
-        g, h = cells[at(2 * (first + bin_))], cells[at(2 * (first + bin_) + 1)]
-        for missing_right in range(0 if h != 0 else 1, 2 if has_missing else 1):
-            left_g = sums[0] - g - missing_right * missing_g
-            left_h = sums[1] - h - missing_right * missing_h
-            rank = ranked(split_gain(left_g, left_h, terms, rules, 0), 2 * bin_ + missing_right)
-            if rank > best:
-                best, best_g, best_h = rank, left_g, left_h
+    for missing_right in range(2 if (missing_g | missing_h) != 0 else 1):
+        extra_g, extra_h = missing_right * missing_g, missing_right * missing_h
+        lightest = i64(terms[3]) - extra_h  # deep in a tree, most categories are too light
+        for bin_ in range(team_lane(), n_bins, team_size()):
+            g, h = cells[at(2 * (first + bin_))], cells[at(2 * (first + bin_) + 1)]
+            if h >= lightest:
+                left_g, left_h = sums[0] - g - extra_g, sums[1] - h - extra_h
+                gain = split_gain(left_g, left_h, terms, rules, 0)
+                rank = ranked(gain, 2 * bin_ + missing_right)
+                if rank > best:
+                    best, best_g, best_h = rank, left_g, left_h
+                if h == 0:  # any other empty one would give the same split
+                    lightest = 1
     index = ranked_index(best)
     return best, pack_split(index >> 1, 1 - (index & 1)), best_g, best_h
 

@@ -25,6 +25,7 @@ from tallyboost.formulas.primitives import (
 )
 
 NOISE = 2.0**-50  # a gain below this share of the parent's score is rounding error
+TINY = 2.0**-100  # stands for a hessian of zero, to be divided by
 LAST = 2**31 - 1
 
 
@@ -43,6 +44,16 @@ def units_of(round_: Round, tree: Int) -> tuple[Real, Real]:
 
 
 @compiled
+def gain_unit(round_: Round, first: Int, count: Int) -> Real:
+    """What a gain of one is worth in the coarsest of some targets' units: a power of two."""
+    worth = 0.0
+    for target in range(first, first + count):
+        unit_g, unit_h = units_of(round_, target)
+        worth = max(worth, unit_h / (unit_g * unit_g))
+    return worth
+
+
+@compiled
 def shrink(gradient: Real, l1: Real) -> Real:
     """The magnitude that the L1 penalty leaves."""
     size = abs(gradient) - l1
@@ -54,6 +65,18 @@ def best_weight(gradient: Real, hessian: Real, penalties: Any) -> Real:
     l1, l2, lowest, highest = penalties
     size = shrink(gradient, l1) / (hessian + l2) if hessian > 0.0 else 0.0
     return clip(0.0 - size if gradient > 0.0 else size, lowest, highest)
+
+
+@compiled
+def child_weights(
+    left_g: Real, left_h: Real, right_g: Real, right_h: Real, penalties: Any, direction: Int
+) -> tuple[Real, Real]:
+    """Two that would go against `direction` become one, which pays both leaves' penalties."""
+    left, right = best_weight(left_g, left_h, penalties), best_weight(right_g, right_h, penalties)
+    l1, l2, lowest, highest = penalties
+    pooled = best_weight(left_g + right_g, left_h + right_h, (2.0 * l1, 2.0 * l2, lowest, highest))
+    is_ordered = (right - left) * f64(direction) >= 0.0
+    return left if is_ordered else pooled, right if is_ordered else pooled
 
 
 @compiled
@@ -95,13 +118,31 @@ def useful_gain(children: Real, left_h: Real, terms: Any) -> Real:
 
 
 @compiled
+def free_score(left_g: Real, left_h: Real, right_g: Real, right_h: Real, penalties: Any) -> Real:
+    """Of two children with unclipped weights: one division and no branch, so it vectorises."""
+    left, right = shrink(left_g, penalties[0]), shrink(right_g, penalties[0])
+    under_left, under_right = left_h + penalties[1], right_h + penalties[1]
+    return fma(left * left, under_right, right * right * under_left) / (under_left * under_right)
+
+
+@compiled
 def free_gain(left_g: Real, left_h: Real, terms: Any) -> Real:
-    """A split's gain when no weight is clipped: one division and no branch, so it vectorises."""
     gradient, hessian, _, _, penalties = terms
-    left, right = shrink(left_g, penalties[0]), shrink(gradient - left_g, penalties[0])
-    under_left, under_right = left_h + penalties[1], hessian - left_h + penalties[1]
-    over = fma(left * left, under_right, right * right * under_left)
-    return useful_gain(over / (under_left * under_right), left_h, terms)
+    children = free_score(left_g, left_h, gradient - left_g, hessian - left_h, penalties)
+    return useful_gain(children, left_h, terms)
+
+
+@compiled
+def target_score(left_g: Real, left_h: Real, terms: Any, bounded: Int, direction: Int) -> Real:
+    """The children's score for one target of a vector, which cannot veto the split."""
+    gradient, hessian, _, _, penalties = terms
+    right_g, right_h = gradient - left_g, hessian - left_h
+    left_g, left_h = left_g if left_h > 0.0 else 0.0, left_h if left_h > 0.0 else TINY
+    right_g, right_h = right_g if right_h > 0.0 else 0.0, right_h if right_h > 0.0 else TINY
+    if not bounded:
+        return free_score(left_g, left_h, right_g, right_h, penalties)
+    left, right = child_weights(left_g, left_h, right_g, right_h, penalties, direction)
+    return score_at(left_g, left_h, left, penalties) + score_at(right_g, right_h, right, penalties)
 
 
 @compiled

@@ -19,7 +19,9 @@ from tallyboost.formulas.categories import is_partitioned
 from tallyboost.formulas.elementary import clip
 from tallyboost.formulas.gains import (
     best_weight,
+    child_weights,
     direction_of,
+    gain_unit,
     least_hessian,
     penalties_of,
     present_sums,
@@ -36,6 +38,7 @@ from tallyboost.formulas.primitives import (
     f32,
     f64,
     i32,
+    i64,
     team_lane,
 )
 from tallyboost.formulas.sampling import NODES, mix, round_key
@@ -55,10 +58,11 @@ def make_leaf(node: Int, facts: Any, trees: Trees, nodes: Nodes) -> None:
 
 
 @compiled
-def weight_and_cover(gradient: Int, hessian: Int, penalties: Any, units: Any) -> tuple[Real, Real]:
+def weight_and_cover(weight: Real, hessian: Int, units: Any) -> tuple[Real, Real]:
     """In the model's own units."""
-    weight = best_weight(f64(gradient), f64(hessian), penalties) * (units[1] / units[0])
-    return f32(weight), f32(clip(f64(hessian) / units[1], -LARGEST, LARGEST))
+    return f32(weight * (units[1] / units[0])), f32(
+        clip(f64(hessian) / units[1], -LARGEST, LARGEST)
+    )
 
 
 @compiled
@@ -79,7 +83,9 @@ def make_root(
     if team_lane() == 0:
         units, highest = units_of(round_, tree), f32(rules.max_weight)
         penalties = penalties_of(-highest, highest, rules, units)
-        weight, cover = weight_and_cover(gradient, hessian, penalties, units)
+        weight, cover = weight_and_cover(
+            best_weight(f64(gradient), f64(hessian), penalties), hessian, units
+        )
         key = mix(round_key(round_, NODES), tree)
         facts = gradient, hessian, weight, cover, -highest, highest, 0, key, round_.rate[0]
         make_leaf(root, facts, trees, nodes)
@@ -100,8 +106,9 @@ def make_children(
     depth, key, rate = nodes.depth[parent] + 1, nodes.key[parent], round_.rate[0]
     direction = direction_of(rules, trees.feature[parent])
     penalties = penalties_of(lowest, highest, rules, units)
-    left_weight, left_cover = weight_and_cover(left_g, left_h, penalties, units)
-    right_weight, right_cover = weight_and_cover(right_g, right_h, penalties, units)
+    both = child_weights(f64(left_g), f64(left_h), f64(right_g), f64(right_h), penalties, direction)
+    left_weight, left_cover = weight_and_cover(both[0], left_h, units)
+    right_weight, right_cover = weight_and_cover(both[1], right_h, units)
     middle = f32((f64(left_weight) + f64(right_weight)) * 0.5)  # constrained subtrees stop here
     low, high = middle if direction < 0 else lowest, middle if direction > 0 else highest
     facts = left_g, left_h, left_weight, left_cover, low, high, depth, mix(key, 0), rate
@@ -109,7 +116,22 @@ def make_children(
     low, high = middle if direction > 0 else lowest, middle if direction < 0 else highest
     facts = right_g, right_h, right_weight, right_cover, low, high, depth, mix(key, 1), rate
     make_leaf(left + 1, facts, trees, nodes)
+    nodes.parent[left] = nodes.parent[left + 1] = parent
     return left_h, right_h
+
+
+@compiled
+def name_searches(
+    job: Int, child: Int, parent_slot: Int, right_is_lighter: Int, level: Level, trees: Trees,
+    nodes: Nodes,
+) -> None:  # fmt: skip
+    """With a parent's slot, the lighter of two children is built and the other derived."""
+    built = child + 1 if right_is_lighter else child
+    if parent_slot >= 0:
+        derived = child if right_is_lighter else child + 1
+        level.nodes[2 * job + 1], trees.slot[derived] = derived, parent_slot
+    level.nodes[2 * job], trees.slot[built] = built, level.jobs[job, SLOT]
+    nodes.job[built] = job + 1
 
 
 @compiled
@@ -124,18 +146,16 @@ def open_job(
     level.best[2 * job] = level.best[2 * job + 1] = 0
     if tree < 0:
         return
-    if parent >= root:
-        if trees.gain[parent] == f32(0):  # a fixed schedule also lists nodes that stay leaves
-            trees.gain[built] = trees.gain[built + 1] = f32(0)
-            return
-        parent_slot, least = trees.slot[parent], least_hessian(rules, round_, tree)
+    if parent < root:
+        name_searches(job, built, -1, False, level, trees, nodes)
+    elif trees.gain[parent] == f32(0):  # a fixed schedule also lists nodes that stay leaves
+        trees.gain[built] = trees.gain[built + 1] = f32(0)
+    else:
+        parent_slot, least = i64(trees.slot[parent]), least_hessian(rules, round_, tree)
         left_h, right_h = make_children(parent, built, tree, trees, nodes, rules, round_)
         trees.left[parent] = nodes.route[4 * parent] = built - root
-        if slot < 0 or f64(max(left_h, right_h)) < 2.0 * least:
-            return
-        built, derived = (built + 1, built) if right_h < left_h else (built, built + 1)
-        level.nodes[2 * job + 1], trees.slot[derived] = derived, parent_slot
-    level.nodes[2 * job], trees.slot[built], nodes.job[built] = built, slot, job + 1
+        if slot >= 0 and f64(max(left_h, right_h)) >= 2.0 * least:
+            name_searches(job, built, parent_slot, right_h < left_h, level, trees, nodes)
 
 
 @compiled
@@ -148,8 +168,8 @@ def settle(
     if node < 0:
         return
     nodes.job[node] = 0
-    unit_g, unit_h = units_of(round_, level.jobs[item >> 1, TREE])
-    gain = f64(bits_float(i32(best >> 32))) * (unit_h / (unit_g * unit_g))
+    unit = gain_unit(round_, level.jobs[item >> 1, TREE], rules.width)
+    gain = f64(bits_float(i32(best >> 32))) * unit
     if gain == 0.0 or gain < rules.min_gain:
         return
     feature = ranked_index(best)

@@ -4,7 +4,7 @@ A draw is a hash of the seed, the round and what is being drawn for, so it does 
 asks or in what order.
 """
 
-from tallyboost.formulas.bundles import TREE, ColumnSample, Level, Nodes, Round
+from tallyboost.formulas.bundles import TREE, ColumnSample, Level, Nodes, Round, Trees
 from tallyboost.formulas.elementary import log
 from tallyboost.formulas.primitives import (
     Array,
@@ -22,7 +22,7 @@ from tallyboost.formulas.primitives import (
 
 GOLDEN, STIR_1, STIR_2 = u64(0x9E3779B97F4A7C15), u64(0xBF58476D1CE4E5B9), u64(0x94D049BB133111EB)
 ROWS, TREES, LEVELS, NODES = range(4)
-NOT_DRAWN = 2**63 - 1
+NOT_DRAWN, IN_DOUBT = 2**63 - 1, -1
 
 
 @compiled
@@ -75,8 +75,28 @@ def narrow_draw(draws: Array, weights: Array, key: Int, wanted: Int) -> None:
 
 
 @compiled
+def keep_interacting(draws: Array, node: Int, trees: Trees, nodes: Nodes, groups: Array) -> None:
+    """Keeps the features on the path to a node, and those of each group that holds them all."""
+    for feature in range(team_lane(), len(draws), team_size()):
+        draws[feature] = NOT_DRAWN if draws[feature] == NOT_DRAWN else IN_DOUBT
+    for group in range(groups.shape[0]):
+        above, holds_path = i64(node), True
+        for _ in range(nodes.depth[node]):
+            above = i64(nodes.parent[above])
+            used = i64(trees.feature[above])
+            holds_path = holds_path and groups[group, used] != 0
+            if used % team_size() == team_lane() and draws[used] == IN_DOUBT:
+                draws[used] = 0
+        for feature in range(team_lane(), len(draws) if holds_path else 0, team_size()):
+            if groups[group, feature] != 0 and draws[feature] == IN_DOUBT:
+                draws[feature] = 0
+    for feature in range(team_lane(), len(draws), team_size()):
+        draws[feature] = NOT_DRAWN if draws[feature] == IN_DOUBT else draws[feature]
+
+
+@compiled
 def draw_features(
-    item: Int, level: Level, nodes: Nodes, round_: Round, sample: ColumnSample
+    item: Int, level: Level, trees: Trees, nodes: Nodes, round_: Round, sample: ColumnSample
 ) -> None:
     """Marks the features one node may split on: its tree's, then its level's, then its own."""
     node, tree, draws = level.nodes[item], level.jobs[item >> 1, TREE], level.draws[item]
@@ -91,6 +111,8 @@ def draw_features(
         narrow_draw(draws, sample.weights, key, sample.by_level)
     if sample.by_node < sample.by_level:
         narrow_draw(draws, sample.weights, mix(nodes.key[node], 2), sample.by_node)
+    if sample.groups.shape[0] > 0 and nodes.depth[node] > 0:
+        keep_interacting(draws, node, trees, nodes, sample.groups)
 
 
 @compiled

@@ -19,7 +19,7 @@ from tallyboost.pages.quantiles import sample_rows, stride_for
 from tallyboost.pages.sketch import Share, find_bins
 from tallyboost.tables.base import Table
 from tallyboost.tables.features import Features, features_of, outline_of
-from tallyboost.tables.info import Info
+from tallyboost.tables.info import Floats, Info
 from tallyboost.tables.recoding import Plan, Reading, make_plan, match_names
 from tallyboost.tables.survey import survey
 
@@ -84,13 +84,20 @@ class Dataset:
         plan = self.plan(reading)
         return self._remember("features", plan, lambda: features_of(self.table, plan, reading))
 
+    def _sketch(self, table: Features, max_bin: int, weight: Floats | None) -> Bins:
+        share = Share(table, weight, *self.locate(), self.communicator)
+        return find_bins(share, max_bin, self.n_threads)
+
+    def sketch(self, reading: Reading, max_bin: int, weight: Floats) -> Bins:
+        """Cuts for other weights than the rows' own."""
+        return self._sketch(self._features(reading), max_bin, weight)
+
     def bins(self, reading: Reading, max_bin: int) -> Bins:
         """The cuts that training on this dataset uses."""
         weight, self.max_bin = self.info.weight, max_bin
 
         def sketch() -> tuple[Bins, Any]:  # keeps the weights, so that their id stays theirs
-            share = Share(self._features(reading), weight, *self.locate(), self.communicator)
-            return find_bins(share, max_bin, self.n_threads), weight
+            return self._sketch(self._features(reading), max_bin, weight), weight
 
         return self._remember("bins", (self.plan(reading), max_bin, id(weight)), sketch)[0]
 
@@ -181,8 +188,13 @@ class QuantileDataset(Dataset):
             )
         if self.plan(reading) == self._plan:
             return self._bins
-        share = Share(self._recover(reading), self.info.weight, *self.locate(), self.communicator)
-        return find_bins(share, max_bin, self.n_threads)
+        return self._sketch(self._recover(reading), max_bin, self.info.weight)
+
+    def sketch(self, reading: Reading, max_bin: int, weight: Floats) -> Bins:
+        raise XGBoostError(
+            "tree_method='approx' makes new cuts each round, so it needs a DMatrix and not a "
+            "QuantileDMatrix."
+        )
 
     def binned(self, reading: Reading, bins: Bins, backend: Backend) -> BinnedTable | None:
         own = self.own_pages(backend)

@@ -15,6 +15,7 @@ from tallyboost.backends.base import (
     Shape,
     divide_up,
     expected_rows,
+    skips_rows,
 )
 from tallyboost.backends.cpu import histogram, listing, loops, search
 from tallyboost.backends.cpu.loader import Call, bind
@@ -49,6 +50,7 @@ class CpuBackend(Backend):
     def __init__(self, n_threads: int = 0) -> None:
         super().__init__()
         self.n_threads = count_threads(n_threads)
+        self.n_teams = 2 * TASKS_PER_THREAD * self.n_threads
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         """Starts on a cache line, so that no row of a plane and no cell straddles two."""
@@ -141,16 +143,26 @@ class CpuBackend(Backend):
         )
 
     def accumulate(
-        self, page: Page, work: Work, level: Level, growth: Growth, *, roots: bool, first: bool
+        self,
+        page: Page,
+        work: Work,
+        level: Level,
+        fan: Level,
+        growth: Growth,
+        *,
+        roots: bool,
+        first: bool,
     ) -> None:
         n_rows, n_jobs = work.node_of.shape[1], len(level.jobs)
         n_tasks, tile = self._tiles(level.n_trees, n_rows)
-        sampled = growth.round.subsample < 1
+        sampled = skips_rows(growth)
         lists = listing.Lists(
             self.scratch(PER_ROW, (level.n_trees * n_rows,), np.int32),
             self.scratch("spans", (divide_up(n_rows, tile), n_jobs, 2), np.int64),
             tile,
             all_rows=roots and not sampled,
+            sampled=sampled,
+            width=growth.rules.width,
         )
         if not lists.all_rows:
             picks = self._private("picks", (tile,), np.int64)
@@ -159,11 +171,17 @@ class CpuBackend(Backend):
                 listing.route_and_list, n_tasks, page, work, level, growth, not roots, lists, picks,
                 counters, self._private("rests", (growth.trees.capacity,), np.int32),
             )  # fmt: skip
+        self._add_listed(page, work, fan, growth, lists, expected_rows(fan, n_rows, roots), first)
 
+    def _add_listed(
+        self, page: Page, work: Work, level: Level, growth: Growth, lists: listing.Lists,
+        n_expected: int, first: bool,
+    ) -> None:  # fmt: skip
+        n_rows, n_jobs = work.node_of.shape[1], len(level.jobs)
         # Whole planes gather each row once. With few rows to go round, strips of one word give the
         # threads more to share than pieces would, and leave less to merge.
         n_tasks = TASKS_PER_THREAD * self.n_threads if self.n_threads > 1 else 1
-        most_pieces = max(expected_rows(level, n_rows, roots) // MIN_PIECE, 1)
+        most_pieces = max(n_expected // MIN_PIECE, 1)
         few = max(most_pieces // 4, n_jobs) * max(len(page.planes), 1) < n_tasks // 2
         strip = WORD if few else page.planes.shape[2]
         # A spare of a very large histogram would cost more than the rows do, so threads then
@@ -185,7 +203,7 @@ class CpuBackend(Backend):
             self._private("chunk pairs", (2 * histogram.CHUNK,), np.int64),
         )
         planes = page.planes.reshape(-1).view(np.uint64)
-        sizes = self.scratch("sizes", (MAX_JOBS,), np.int64)
+        sizes = self.scratch("sizes", (n_jobs,), np.int64)
         self.launch(histogram.cut_pieces, 1, level, lists, n_rows, pieces, sizes)
         self.launch(
             histogram.accumulate, len(pieces.table) * n_units, page, planes, units,
@@ -196,7 +214,7 @@ class CpuBackend(Backend):
 
     def search(self, level: Level, growth: Growth) -> None:
         n_cells, n_features = len(growth.bins.cuts), len(growth.bins.offsets) - 1
-        wanted = divide_up(2 * TASKS_PER_THREAD * self.n_threads, len(level.jobs))
+        wanted = divide_up(self.n_teams, len(level.jobs))
         # A run's cells should still be cached when the second node of the job reads them.
         n_runs = min(max(min(wanted, n_cells // MIN_RUN), divide_up(n_cells, 8192)), n_features)
         widest = int(np.diff(growth.bins.offsets).max())

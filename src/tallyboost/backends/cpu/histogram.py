@@ -48,7 +48,8 @@ class Buffers(NamedTuple):
 def _span(lists: Lists, tile: Int, job: Int, n_rows: Int) -> tuple[Int, Int]:
     if lists.all_rows:
         return tile * lists.tile, min((tile + 1) * lists.tile, n_rows)
-    return lists.spans[tile, job, 0], lists.spans[tile, job, 1]
+    span = lists.spans[tile, job // lists.width if lists.width > 1 else job]
+    return span[0], span[1]
 
 
 def cut_pieces(

@@ -18,6 +18,8 @@ class Lists(NamedTuple):
     spans: Array  # int64 [tile, job, 2]: where a job's rows of a tile start and stop
     tile: int
     all_rows: bool  # every job wants every row, and nothing is listed
+    sampled: bool
+    width: int  # jobs of the fan that share each list
 
 
 @compiled
@@ -93,11 +95,7 @@ def route_and_list(
     task: Int, worker: Int, page: Page, work: Work, level: Level, growth: Growth, moves: Int,
     lists: Lists, picks: Array, counters: Array, rests: Array,
 ) -> None:  # fmt: skip
-    n_rows, capacity, sampled = (
-        work.node_of.shape[1],
-        growth.trees.capacity,
-        growth.round.subsample < 1,
-    )
+    n_rows, capacity, sampled = work.node_of.shape[1], growth.trees.capacity, lists.sampled
     offset, start, stop = tile_of(task, level.n_trees, n_rows, lists.tile)
     tree = level.first_tree + offset
     node_of, jobs = work.node_of[tree], growth.nodes.job[tree * capacity :]

@@ -22,6 +22,7 @@ from tallyboost.formulas.primitives import (
     i32,
     i64,
     team_lane,
+    team_pick,
     team_scan,
 )
 from tallyboost.formulas.routing import is_in_sample
@@ -40,10 +41,11 @@ class Lists(NamedTuple):
     pairs: Array  # float32 [2 * position]: gradient and hessian, for as many rows as it holds
     reserved: Array  # int32 [block, job]: where the block's rows begin among the job's
     counts: Array  # int64 [job]; all zero between passes
-    starts: Array  # int64 [job]: where the job's rows begin in `rows`
-    marks: Array  # int64 [job + 1]: running cost of the jobs, each FLUSH_ROWS plus its rows
+    starts: Array  # int64 [job of the fan]: where the job's rows begin in `rows`
+    marks: Array  # int64 [job of the fan + 1]: their running cost, each FLUSH_ROWS plus its rows
     all_rows: bool  # every job wants every row, and nothing is listed
     sampled: bool
+    width: int  # jobs of the fan that share each list
 
 
 @compiled
@@ -66,27 +68,32 @@ def to_jobs(node: Array, tree: Int, first: Int, work: Work, nodes: Nodes, lists:
                 node[k] = 0
 
 
-def prepare(level: Level, pool: Array, lists: Lists, n_rows: Int, clears: Int) -> None:
-    """One warp lays out the list, while the grid (cells by jobs) clears the slots to be built."""
-    job, n_jobs = i64(cuda.blockIdx.y), level.jobs.shape[0]
-    if clears and level.nodes[2 * job] >= 0:
-        cells = pool[level.jobs[job, SLOT]]
+def prepare(fan: Level, pool: Array, lists: Lists, n_rows: Int, chunks: Int) -> None:
+    """One warp lays out the list, while `chunks` blocks clear each slot that is to be built."""
+    (chunk, first, _), n_jobs = place_in_grid(max(chunks, 1), THREADS), fan.jobs.shape[0]
+    job = first // THREADS
+    if chunks > 0 and fan.nodes[2 * job] >= 0:
+        cells = pool[fan.jobs[job, SLOT]]
         for k in range(CLEAR_CELLS):
-            cell = (cuda.blockIdx.x * CLEAR_CELLS + k) * THREADS + cuda.threadIdx.x
+            cell = (chunk * CLEAR_CELLS + k) * THREADS + cuda.threadIdx.x
             if 2 * cell < len(cells):
                 cuda.vector.store(cells, 2 * cell, cuda.int64x2(i64(0), i64(0)), alignment=16)
-    if job > 0 or cuda.blockIdx.x > 0 or cuda.threadIdx.x >= 32:
+    if cuda.blockIdx.x > 0 or cuda.threadIdx.x >= 32:
         return
     listed = marked = 0
     for base in range(0, n_jobs, 32):
         job, count = base + team_lane(), 0
+        own = (job & 0x7FFFFFFF) // (lists.width & 0x7FFFFFFF)
+        is_last = job + 1 == (own + 1) * lists.width  # of the jobs that share a list
         if job < n_jobs:
-            count = n_rows if lists.all_rows else lists.counts[job]
-        end = listed + team_scan(count)
+            count = n_rows if lists.all_rows else lists.counts[own]
+        end = listed + team_scan(count if is_last else 0)
         mark = marked + team_scan(count + FLUSH_ROWS if count > 0 else 0)
         if job < n_jobs:
-            lists.starts[job], lists.marks[job + 1], lists.counts[job] = end - count, mark, 0
-        listed, marked = cuda.shfl_sync(-1, end, 31), cuda.shfl_sync(-1, mark, 31)
+            lists.starts[job], lists.marks[job + 1] = end - count if is_last else end, mark
+            if is_last:
+                lists.counts[own] = 0
+        listed, marked = team_pick(end, 31), team_pick(mark, 31)
 
 
 def fill_words(n_jobs: int) -> int:
@@ -104,7 +111,8 @@ def fill(work: Work, level: Level, nodes: Nodes, capacity: Int, lists: Lists) ->
     tally, edges, cursors = 3 * TILE, 3 * TILE + n_jobs + 2, 3 * TILE + 2 * (n_jobs + 2)
     for job in range(thread, n_jobs, THREADS):  # each of the three is indexed by 1 + job
         shared[short(tally + job + 1)] = 0
-        shared[short(cursors + job + 1)] = lists.starts[job] + lists.reserved[cuda.blockIdx.x, job]
+        start = lists.starts[job * lists.width] + lists.reserved[cuda.blockIdx.x, job]
+        shared[short(cursors + job + 1)] = start
     offset, first, stride = place_in_grid(level.n_trees, TILE)
     tree, jobs, numbers = (
         level.first_tree + offset,
@@ -163,4 +171,4 @@ def _lay_out_tile(shared: Array, tally: Int, edges: Int, cursors: Int, n_jobs: I
         end = passed + team_scan(count)
         if job <= n_jobs + 1:
             shared[short(edges + job)] = end - count
-        passed = cuda.shfl_sync(-1, end, 31)
+        passed = team_pick(end, 31)

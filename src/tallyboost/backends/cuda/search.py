@@ -25,6 +25,7 @@ from tallyboost.formulas.primitives import (
     i64,
     team_lane,
     team_max,
+    team_pick,
     team_scan,
 )
 from tallyboost.formulas.sampling import is_drawn
@@ -88,7 +89,7 @@ def search(level: Level, growth: Growth) -> None:
             passed_g + team_scan(even_g + odd_g),
             passed_h + team_scan(even_h + odd_h),
         )
-        passed_g, passed_h = cuda.shfl_sync(-1, end_g, 31), cuda.shfl_sync(-1, end_h, 31)
+        passed_g, passed_h = team_pick(end_g, 31), team_pick(end_h, 31)
         if derived and even <= n_bins:
             cuda.vector.store(cells, 2 * (first + even), cuda.int64x2(even_g, even_h), alignment=16)
         if derived and even < n_bins:

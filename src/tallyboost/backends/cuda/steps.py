@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.base import PER_ROW, Backend, Formula, divide_up, expected_rows
+from tallyboost.backends.base import PER_ROW, Backend, Formula, divide_up, expected_rows, skips_rows
 from tallyboost.backends.cuda import histogram, listing, loops, search
 from tallyboost.backends.cuda.routing import routing_for
 from tallyboost.backends.kernels import Kernel
@@ -38,6 +38,7 @@ class CudaSteps(Backend):
     def __init__(self, n_processors: int, shared_bytes: int) -> None:
         super().__init__()
         self.n_processors, self.shared_bytes = n_processors, shared_bytes
+        self.n_teams = 32 * n_processors
         self._tallies: Array = None
         self._groups: dict[int, tuple[Array, Array]] = {}  # kept with the array that keys it
 
@@ -69,23 +70,33 @@ class CudaSteps(Backend):
         )
 
     def accumulate(
-        self, page: Page, work: Work, level: Level, growth: Growth, *, roots: bool, first: bool
+        self,
+        page: Page,
+        work: Work,
+        level: Level,
+        fan: Level,
+        growth: Growth,
+        *,
+        roots: bool,
+        first: bool,
     ) -> None:
-        n_rows, n_trees, sampled = work.node_of.shape[1], level.n_trees, growth.round.subsample < 1
-        if self._tallies is None:
-            self._tallies = self.zeros((3, MAX_JOBS + 1), np.int64)
+        n_rows, n_trees, sampled = work.node_of.shape[1], level.n_trees, skips_rows(growth)
+        if self._tallies is None or self._tallies.shape[1] <= len(fan.jobs):
+            self._tallies = self.zeros((3, max(MAX_JOBS, len(fan.jobs)) + 1), np.int64)
+        # Lighter children seldom hold more than half the rows. A vector's pairs are not listed.
+        n_pairs = n_trees * n_rows // 2 if fan is level else 0
         n_jobs, nodes, capacity = len(level.jobs), growth.nodes, growth.trees.capacity
         by_rows = self._strided(n_trees, n_rows, listing.TILE, 4 * (n_jobs + 1))
         lists = listing.Lists(
             rows=self.scratch(PER_ROW, (n_trees * n_rows,), np.int32),
-            # Lighter children seldom hold more than half the rows.
-            pairs=self.scratch("listed pairs", (n_trees * n_rows // 2 * 2,), np.float32),
+            pairs=self.scratch("listed pairs", (2 * n_pairs,), np.float32),
             reserved=self.scratch("reserved", (by_rows.blocks[0], n_jobs), np.int32),
             counts=self._tallies[0],
             starts=self._tallies[1],
             marks=self._tallies[2],
             all_rows=roots and not sampled,
             sampled=sampled,
+            width=growth.rules.width,
         )
         if not lists.all_rows:
             self.launch(
@@ -100,8 +111,8 @@ class CudaSteps(Backend):
                 lists,
             )
         chunks = divide_up(growth.pool.shape[1] // 2, loops.THREADS * listing.CLEAR_CELLS)
-        by_cells = Grid((chunks, n_jobs) if first else (1, 1))
-        self.launch(listing.prepare, by_cells, level, growth.pool, lists, n_rows, first)
+        by_cells = Grid((chunks * len(fan.jobs) if first else 1,))
+        self.launch(listing.prepare, by_cells, fan, growth.pool, lists, n_rows, chunks * first)
         if not lists.all_rows:
             by_rows = by_rows._replace(shared_bytes=4 * listing.fill_words(n_jobs))
             self.launch(listing.fill, by_rows, work, level, nodes, capacity, lists)
@@ -109,11 +120,11 @@ class CudaSteps(Backend):
         shared = min(self.shared_bytes, histogram.STRIP_BYTES)
         blocks = (self.n_processors * histogram.BLOCKS,)
         grid = Grid(blocks, histogram.THREADS, shared, histogram.BLOCKS)
-        rest = level, growth.bins, growth.round, growth.pool, lists
+        rest = fan, growth.bins, growth.round, growth.pool, lists
         by_strip = len(page.columns) if shared == histogram.STRIP_BYTES else 0
         if by_strip > 0:
             few = (
-                expected_rows(level, n_rows, roots) * len(page.planes)
+                expected_rows(fan, n_rows, roots) * len(page.planes)
                 < blocks[0] * histogram.FEW_ROWS
             )
             strip = WORD if few else page.planes.shape[2]
@@ -126,7 +137,7 @@ class CudaSteps(Backend):
         if growth.rules.sparse:
             grid = Grid((self.n_processors * 4,), histogram.THREADS, resident=3)
             self.launch(
-                histogram.add_sparse, grid, page, work, level, growth.round, growth.pool, lists
+                histogram.add_sparse, grid, page, work, fan, growth.round, growth.pool, lists
             )
 
     def _group_features(self, page: Page, bins: Bins, start: int, room: int) -> Array:
