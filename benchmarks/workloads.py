@@ -57,8 +57,8 @@ CASES = {
 }
 
 
-def make_table(case, missing_share, xp=np):
-    """Normal, skewed and discrete columns; the class is the top of several noisy scores.
+def make_scores(case, missing_share=0, xp=np):
+    """Normal, skewed and discrete columns, and a noisy score of them for each class.
 
     `xp` is NumPy or CuPy.
     """
@@ -74,6 +74,12 @@ def make_table(case, missing_share, xp=np):
     data[:, 1::7] = xp.rint(data[:, 1::7])
     if missing_share:
         data = xp.where(cells.random(data.shape, dtype=np.float32) < missing_share, np.nan, data)
+    return data, scores
+
+
+def make_table(case, missing_share, xp=np):
+    """The class is that of the top score."""
+    data, scores = make_scores(case, missing_share, xp)
     return data, scores.argmax(axis=0).astype(np.float32)
 
 
