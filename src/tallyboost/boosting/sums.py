@@ -1,21 +1,25 @@
 """The one order-free sum behind intercepts and metrics."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend, Formula
 from tallyboost.collective import Communicator
 from tallyboost.formulas.bundles import Rows
-from tallyboost.formulas.fixed_point import LIMBS
+from tallyboost.formulas.fixed_point import LIMBS, clear_limbs
 
 
 class Term(NamedTuple):
     formula: Formula
     n_targets: int
     options: tuple[float, ...] = ()
+    pages: list[Rows] | None = None  # to read instead of the usual ones
+    prepare: Callable[[], None] | None = None  # launches the kernels that must come first
 
 
 def _to_float(limbs: list[int]) -> float:
@@ -26,30 +30,49 @@ def _to_float(limbs: list[int]) -> float:
 
 
 class Sums:
-    """Sums of terms over all rows of all ranks, each rounded once."""
+    """Sums of terms over all rows of all ranks, each rounded once.
+
+    They take one replay, which starts with the kernels that `prepare` launches, and one wait.
+    """
 
     def __init__(
-        self, terms: Sequence[Term], pages: list[Rows], backend: Backend, communicator: Communicator
+        self,
+        terms: Sequence[Term],
+        pages: list[Rows],
+        backend: Backend,
+        communicator: Communicator,
+        prepare: Callable[[], None] = lambda: None,
     ) -> None:
         self._backend, self._communicator = backend, communicator
-        self._edges = np.cumsum([0, *(term.n_targets for term in terms)]).tolist()
-        limbs = self._limbs = backend.empty((self._edges[-1], LIMBS), np.int64)
+        edges = np.cumsum([0, *(term.n_targets for term in terms)]).tolist()
+        self._spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        limbs = self._limbs = backend.empty((edges[-1], LIMBS), np.int64)
         options = [backend.adopt(np.array(term.options, np.float32)) for term in terms]
 
         def add() -> None:
-            for term, start, own_options in zip(terms, self._edges, options, strict=False):
-                for rows in pages:
-                    own_limbs = limbs[start : start + term.n_targets]
-                    backend.add_terms(term.formula, rows, own_options, own_limbs)
+            prepare()
+            backend.each(clear_limbs, 1, limbs.size, limbs.reshape(1, -1))
+            for term, span, own_options in zip(terms, self._spans, options, strict=True):
+                if term.prepare is not None:
+                    term.prepare()
+                for rows in term.pages or pages:
+                    backend.add_terms(term.formula, rows, own_options, limbs[span])
 
         self._add = backend.record(add)
 
-    def compute(self) -> list[list[float]]:
-        """One sum for each target of each term."""
-        self._backend.clear(self._limbs)
+    def _gather(self) -> list[NDArray[np.int64]]:
         self._add()
+        if not self._spans:
+            return []
         limbs = self._backend.to_host(self._limbs)
         if self._communicator.world_size > 1:
             limbs = self._communicator.allreduce(limbs)
-        sums = [_to_float(row) for row in limbs.tolist()]
-        return [sums[start:stop] for start, stop in zip(self._edges, self._edges[1:], strict=False)]
+        return [limbs[span] for span in self._spans]
+
+    def compute(self) -> list[list[float]]:
+        """One sum for each target of each term."""
+        return [list(map(_to_float, limbs.tolist())) for limbs in self._gather()]
+
+    def totals(self) -> list[float]:
+        """One sum for each term, over all its targets."""
+        return [_to_float(list(map(sum, limbs.T.tolist()))) for limbs in self._gather()]

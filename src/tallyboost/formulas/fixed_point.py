@@ -8,7 +8,9 @@ from tallyboost.formulas.primitives import (
     bits_float,
     compiled,
     f32,
+    f64,
     float_bits,
+    fma,
     i32,
     i64,
     nearest_int,
@@ -25,6 +27,7 @@ WINDOW = 24  # exponents further than this below the largest add nothing to the 
 LIMBS = 34
 """An exact sum of float32 values: limb k counts units of 2 ** (8 k - 150). The last two count
 positive and negative infinities, and NaN as both. A limb has room for 2 ** 32 values."""
+LOWEST_UNIT = 2.0**-150
 
 
 @compiled
@@ -79,3 +82,19 @@ def add_exactly(limbs: Array, value: Real) -> None:
     else:
         mantissa = mantissa + 0x800000 if exponent > 0 else 2 * mantissa
         limbs[exponent >> 3] += (-mantissa if bits < 0 else mantissa) << (exponent & 7)
+
+
+@compiled
+def clear_limbs(index: Int, limb: Int, limbs: Array) -> None:
+    limbs[index, limb] = 0
+
+
+@compiled
+def take_sum(limbs: Array) -> Real:
+    """Empties the limbs into a float64, which is nearly exact if no value was negative."""
+    total = 0.0 if limbs[LIMBS - 2] + limbs[LIMBS - 1] == 0 else 1e300  # becomes infinite
+    limbs[LIMBS - 2] = limbs[LIMBS - 1] = 0
+    for place in range(LIMBS - 2):
+        total = fma(total, 256.0, f64(limbs[LIMBS - 3 - place]))
+        limbs[LIMBS - 3 - place] = 0
+    return total * LOWEST_UNIT

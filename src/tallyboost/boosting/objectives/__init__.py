@@ -1,12 +1,15 @@
 """What goes with each loss: its link, valid labels, intercept and entry in the model file."""
 
-from tallyboost.boosting.objectives import base, ordered
+from tallyboost.boosting.objectives import aft, amounts, classes, ordered, quantiles
 from tallyboost.boosting.objectives.base import Objective
 from tallyboost.errors import XGBoostError
 
 __all__ = ["OBJECTIVES", "Objective", "find_objective"]
 
-OBJECTIVES = {objective.name: objective for objective in (*base.OBJECTIVES, *ordered.OBJECTIVES)}
+_FAMILIES = amounts, quantiles, classes, aft, ordered
+OBJECTIVES: dict[str, Objective] = {
+    objective.name: objective for family in _FAMILIES for objective in family.OBJECTIVES
+}
 OBJECTIVES["reg:linear"] = OBJECTIVES["reg:squarederror"]
 
 

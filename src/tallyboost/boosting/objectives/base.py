@@ -1,23 +1,22 @@
 """What an objective is."""
 
-import decimal
-import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallyboost import params as parameters
 from tallyboost.backends.base import Backend, Formula
 from tallyboost.boosting.ledger import Ledger, Link
 from tallyboost.boosting.sums import Term
 from tallyboost.errors import XGBoostError
-from tallyboost.formulas import losses, metrics
+from tallyboost.formulas import losses
 from tallyboost.formulas.bundles import Round
 from tallyboost.formulas.primitives import Array
 from tallyboost.params import Params
 from tallyboost.tables.info import Checked, Floats, refuse_where
 
-EDGE = 1e-6  # how close an intercept's probability may come to zero or one
+EDGE = 1e-6  # how close an intercept may come to the end of its range
 
 
 class Slope(NamedTuple):
@@ -29,11 +28,6 @@ class Slope(NamedTuple):
     recordable: bool = True  # on one rank, `prepare` launches the same kernels and does no more
 
 
-def _log(value: float) -> float:
-    """Correctly rounded, which the platform's own logarithm need not be."""
-    return float(decimal.Context(prec=34).ln(decimal.Decimal.from_float(value)))
-
-
 def check_classes(label: Checked, n_classes: int) -> None:
     if len(label.values) != 1:
         raise XGBoostError(f"label must be one column of classes, but it has {len(label.values)}.")
@@ -43,11 +37,21 @@ def check_classes(label: Checked, n_classes: int) -> None:
         refuse_where(bad, values, "label", f"be a whole number below num_class={n_classes}, from 0")
 
 
+def _as_text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{','.join(map(_as_text, value))}]"
+    if isinstance(value, float):
+        return np.format_float_positional(np.float32(value), trim="-")
+    return str(value)
+
+
 class Objective:
     """Squared error, and the defaults for other losses."""
 
     loss: Formula = staticmethod(losses.squared_error)
-    link: Link | None = None
+    link: Link | None = None  # to what metrics judge
+    output_link: Link | None = None  # to what `predict` returns, if that is something else
+    section, parameters = "", tuple[str, ...]()  # in the model file
     has_classes = False
     predicts_class = False
     weighs_positives = False
@@ -59,28 +63,27 @@ class Objective:
         return self._metric
 
     def slope(self, params: Params, ledger: Ledger) -> Slope:
-        options = ledger.backend.adopt(np.array(self.options(params), np.float32))
-        return Slope(
-            self.loss, options, (lambda *_: ledger.apply_link()) if self.has_classes else None
-        )
+        return Slope(self.loss, ledger.backend.adopt(np.array(self.options(params), np.float32)))
 
     def output(self, margin: Array, backend: Backend) -> Array:
         """What `predict` returns for these margins, which are left as they are."""
-        if self.link is None:
+        link = self.output_link or self.link
+        if link is None:
             return margin
-        link, shape = self.link, margin.shape
-        if self.predicts_class:
-            link, shape = Link(losses.class_link, whole_rows=True), (1, margin.shape[1])
-        output = backend.empty(shape, np.float32)
+        n_outputs = 1 if self.predicts_class else len(margin)
+        output = backend.empty((n_outputs, margin.shape[1]), np.float32)
         link.apply(backend, margin, output)
         return output
 
     def options(self, params: Params) -> tuple[float, ...]:
-        """What the loss finds in its options; the intercept's terms read them too."""
+        """What the loss finds in its options."""
         return (1.0,)
 
     def sections(self, params: Params) -> dict[str, dict[str, str]]:
-        return {}
+        stored = {name: _as_text(getattr(params, name)) for name in self.parameters}
+        for name, text in stored.items():
+            parameters.check(name, text)  # float32 may have rounded it out of its range
+        return {self.section: stored} if stored else {}
 
     def count_targets(self, params: Params, n_label_columns: int) -> int:
         return params.num_class if params.num_class > 1 else params.num_target or n_label_columns
@@ -98,80 +101,45 @@ class Objective:
 
     def intercept(self, params: Params, ledger: Ledger) -> list[float]:
         """The estimate of `base_score`."""
-        options, n_targets = self.options(params), ledger.n_targets
-        terms = losses.weighted_label, losses.positive_weight
-        labels, weights = ledger.add_up([Term(term, n_targets, options) for term in terms])
-        return [label / (weight or 1.0) for label, weight in zip(labels, weights, strict=True)]
+        return mean_label(ledger, ledger.n_targets)
 
     def to_margin(self, base_score: Floats) -> Floats:
         if not np.isfinite(base_score).all():
             raise XGBoostError(f"base_score must be finite in float32, but it is {base_score}.")
         return base_score
 
-
-class Logistic(Objective):
-    loss = staticmethod(losses.logistic)
-    link = Link(losses.sigmoid_link, whole_rows=False)
-    weighs_positives = True
-
-    def options(self, params: Params) -> tuple[float, ...]:
-        return (params.scale_pos_weight,)
-
-    def sections(self, params: Params) -> dict[str, dict[str, str]]:
-        return {
-            "reg_loss_param": {
-                "scale_pos_weight": np.format_float_positional(
-                    np.float32(params.scale_pos_weight), trim="-"
-                )
-            }
-        }
-
-    def check_label(self, label: Checked, n_targets: int) -> None:
-        super().check_label(label, n_targets)
-        if label.lowest < 0 or label.highest > 1:
-            bad = (label.values < 0) | (label.values > 1)
-            refuse_where(bad, label.values, "label", f"be in [0, 1] for {self.name}")
-
-    def to_margin(self, base_score: Floats) -> Floats:
-        if not ((base_score >= 0) & (base_score <= 1)).all():
-            raise XGBoostError(f"base_score must be in [0, 1] for {self.name}, not {base_score}.")
-        odds_against = 1 / base_score.clip(EDGE, 1 - np.float32(EDGE)) - 1  # float32, as XGBoost
-        return np.array([-_log(odds) for odds in odds_against.tolist()], np.float32)
+    def require_above(self, base_score: Floats, floor: int) -> None:
+        if not (np.isfinite(base_score) & (base_score > floor)).all():
+            raise XGBoostError(
+                f"base_score must be finite and above {floor} for {self.name}, not {base_score}."
+            )
 
 
-class Softmax(Objective):
-    loss = staticmethod(losses.softmax)
-    link = Link(losses.softmax_link, whole_rows=True)
-    has_classes = True
+class OfOneLabel(Objective):
+    """Its outputs all describe one label column, and it sets their number itself."""
 
-    def __init__(self, name: str, *, predicts_class: bool) -> None:
-        super().__init__(name, "mlogloss")
-        self.predicts_class = predicts_class
-
-    def sections(self, params: Params) -> dict[str, dict[str, str]]:
-        return {"softmax_multiclass_param": {"num_class": str(params.num_class)}}
+    def count_outputs(self, params: Params) -> int:
+        return 1
 
     def count_targets(self, params: Params, n_label_columns: int) -> int:
-        if params.num_class < 1:
-            raise XGBoostError(f"{self.name} needs num_class, the number of classes.")
-        return params.num_class
+        n_targets = self.count_outputs(params)
+        if params.num_class > 1 or params.num_target not in (0, 1, n_targets):
+            raise XGBoostError(
+                f"{self.name} has {n_targets} outputs here; leave out num_class and num_target."
+            )
+        return n_targets
 
     def check_label(self, label: Checked, n_targets: int) -> None:
-        check_classes(label, n_targets)
-
-    def intercept(self, params: Params, ledger: Ledger) -> list[float]:
-        n_targets = ledger.n_targets
-        classes, (total,) = ledger.add_up(
-            [Term(losses.class_weight, n_targets), Term(metrics.row_weight, 1)]
-        )
-        logs = [_log(weight / total + EDGE) for weight in classes]
-        return [value - math.fsum(logs) / n_targets for value in logs]
+        if len(label.values) != 1:
+            raise XGBoostError(f"{self.name} takes one label column, not {len(label.values)}.")
 
 
-OBJECTIVES = [
-    Objective("reg:squarederror", "rmse"),
-    Logistic("reg:logistic", "rmse"),
-    Logistic("binary:logistic", "logloss"),
-    Softmax("multi:softprob", predicts_class=False),
-    Softmax("multi:softmax", predicts_class=True),
-]
+def ratios(ledger: Ledger, above: Term, below: Term) -> list[float]:
+    """One sum over another, for each target."""
+    tops, bottoms = ledger.add_up([above, below])
+    return [top / (bottom or 1.0) for top, bottom in zip(tops, bottoms, strict=True)]
+
+
+def mean_label(ledger: Ledger, n_columns: int, scale_pos_weight: float = 1.0) -> list[float]:
+    terms = losses.weighted_label, losses.positive_weight
+    return ratios(ledger, *(Term(term, n_columns, (scale_pos_weight,)) for term in terms))

@@ -1,0 +1,17 @@
+"""Functions for values that are saved, rounded alike everywhere as the platform's need not be."""
+
+from decimal import Context, Decimal
+
+_DIGITS = Context(prec=34)
+
+
+def log(value: float) -> float:
+    return float(_DIGITS.ln(Decimal.from_float(value)))
+
+
+def log1p(value: float) -> float:
+    return float(_DIGITS.ln(_DIGITS.add(1, Decimal.from_float(value))))
+
+
+def expm1(value: float) -> float:
+    return float(_DIGITS.subtract(_DIGITS.exp(Decimal.from_float(value)), 1))
