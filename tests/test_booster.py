@@ -127,3 +127,89 @@ def test_a_split_on_missing_alone_holds_for_values_of_any_size(device):
     data = np.tile([1.0, 2.0, np.nan, np.nan], 10)[:, None]
     booster = fit(data, np.isnan(data[:, 0]), {"device": device})
     assert len(set(booster.inplace_predict(np.array([[-np.inf], [1], [1e30], [np.inf]])))) == 1
+
+
+@pytest.mark.parametrize(
+    ("task", "n_parallel"), [("regression", 1), ("classes", 1), ("classes", 5)]
+)
+@pytest.mark.parametrize("strict_shape", [False, True])
+def test_leaves_have_xgboosts_shapes_and_numbers(xp, monkeypatch, task, n_parallel, strict_shape):
+    data, label = make_table(90, task=task)
+    params = OBJECTIVES[task] | {"num_parallel_tree": n_parallel, "subsample": 0.8}
+    theirs = xgboost.train(params, xgboost.DMatrix(data, label), 5)
+    ours = tb.Booster(model_file=theirs.save_raw())
+    monkeypatch.setattr(binned, "PAGE_ROWS", 50)
+    for stop in (0, 1, np.int64(3)):
+        options = {"pred_leaf": True, "strict_shape": strict_shape, "iteration_range": (0, stop)}
+        expected = theirs.predict(xgboost.DMatrix(data), **options)
+        found = ours.predict(tb.DMatrix(xp.asarray(data)), **options)
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_leaves_are_the_same_from_a_quantile_matrix_and_in_any_range(device):
+    data, label = make_table(90)
+    matrix = tb.QuantileDMatrix(data, label, device=device)
+    booster = tb.train({"device": device}, matrix, 3)
+    expected = booster.predict(tb.DMatrix(data), pred_leaf=True)
+    found = booster.predict(matrix, pred_leaf=True, iteration_range=(1, 3))
+    np.testing.assert_array_equal(found, expected[:, 1:])
+
+
+def test_predictions_that_cannot_be_given_are_refused():
+    data, label = make_table()
+    booster, matrix = fit(data, label), tb.DMatrix(data)
+    for name in ("pred_contribs", "approx_contribs", "pred_interactions"):
+        with pytest.raises(tb.XGBoostError, match="not supported yet"):
+            booster.predict(matrix, **{name: True})
+    with pytest.raises(tb.XGBoostError, match="not both"):
+        booster.predict(matrix, pred_leaf=True, output_margin=True)
+
+
+def test_indexes_mean_what_they_do_in_xgboost():
+    ours = fit(*make_table(), rounds=5)
+    theirs = xgboost.Booster(model_file=ours.save_raw())
+    for index in (..., np.int32(2), slice(..., 3), slice(np.int64(1), ..., 2), slice(0, 0)):
+        assert trees_of(ours[index]) == trees_of(tb.Booster(model_file=theirs[index].save_raw()))
+    errors = [(5, IndexError), (slice(3, 1), ValueError), (slice(2, 2), ValueError)]
+    for index, error in (*errors, ((0, 1), ValueError), ("1", TypeError)):
+        for booster in (ours, theirs):
+            with pytest.raises(error):
+                booster[index]
+
+
+def test_boost_from_average_decides_whether_the_intercept_is_estimated():
+    data, label = make_table()
+    assert fit(data, label, {"boost_from_average": 0}, 0).inplace_predict(data)[0] == 0.5
+    with pytest.warns(UserWarning, match="base_score is not used"):
+        booster = fit(data, label, {"boost_from_average": 1, "base_score": 9}, 0)
+    assert booster.inplace_predict(data)[0] == pytest.approx(label.mean())
+
+
+def test_own_gradients_may_lie_on_either_device_with_any_strides(device, xp):
+    data, label = make_table(60)
+    labels = np.stack([label, -2 * label], axis=1)
+    matrix = tb.DMatrix(data, labels)
+    expected = tb.train({"base_score": 0.5}, matrix, 2).save_raw()
+
+    def strided(margin, _):
+        assert margin.shape == labels.shape
+        return xp.asarray((margin - labels).T.copy()).T, xp.ones((120, 6))[::2, ::3]
+
+    for where in {device, "cpu"}:
+        assert tb.train({"device": where}, matrix, 2, obj=strided).save_raw() == expected
+    booster, hess = tb.Booster({"device": device}), np.ones((60, 2))
+    with pytest.raises(tb.XGBoostError, match=r"grad has shape \(2, 60\)"):
+        booster.boost(matrix, 0, grad=xp.ones((2, 60)), hess=xp.asarray(hess))
+    hess[[7, 9], [1, 0]] = np.nan
+    with pytest.raises(tb.XGBoostError, match=r"hess must be finite.* row 7"):
+        booster.boost(matrix, 0, grad=xp.ones((60, 2)), hess=xp.asarray(hess))
+
+
+def test_an_objective_follows_its_parameters_between_rounds():
+    matrix = tb.DMatrix(*make_table(task="binary"))
+    booster = tb.Booster(OBJECTIVES["binary"])
+    booster.update(matrix, 0)
+    expected = tb.train({"scale_pos_weight": 3}, matrix, 1, xgb_model=booster.save_raw())
+    booster.set_param("scale_pos_weight", 3)
+    booster.update(matrix, 1)
+    assert booster.save_raw() == expected.save_raw()

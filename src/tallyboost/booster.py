@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from numpy.typing import NDArray
 from tallyboost import params as parameters
 from tallyboost.backends.base import Backend
 from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_backend
-from tallyboost.boosting import metrics, prediction, settings
+from tallyboost.boosting import metrics, prediction, selection, settings
+from tallyboost.boosting.custom import as_pairs
+from tallyboost.boosting.methods import dart
 from tallyboost.boosting.state import State
 from tallyboost.categories import Categories
 from tallyboost.errors import XGBoostError
@@ -20,7 +23,6 @@ from tallyboost.files import replace_file
 from tallyboost.inspection import Inspection
 from tallyboost.matrix import DMatrix
 from tallyboost.model import schema_format
-from tallyboost.model.forest import Forest
 from tallyboost.model.reading import read_model
 from tallyboost.model.writing import write_model
 from tallyboost.pages.dataset import Dataset
@@ -47,15 +49,6 @@ def _shaped(values: Any, strict_shape: bool = False) -> Any:
     return values if strict_shape or values.shape[1] > 1 else values.reshape(-1)
 
 
-def _in_range(forest: Forest, iteration_range: tuple[int, int]) -> Forest:
-    start, stop = iteration_range
-    if not 0 <= start <= (stop or len(forest.rounds)) <= len(forest.rounds):
-        raise XGBoostError(
-            f"iteration_range is {iteration_range}, but the model has {len(forest.rounds)} rounds."
-        )
-    return forest.select(range(start, stop or len(forest.rounds)))
-
-
 class Booster(Inspection):
     """`params` override those stored in `model_file`, which is a path, bytes or another booster.
 
@@ -76,6 +69,8 @@ class Booster(Inspection):
         self.set_param(params or {})
         for matrix in cache or ():
             self._state.meet(_dataset_of(matrix, "Each item of cache"))
+        if cache:
+            self._state.begin_update()
 
     def set_param(self, params: Parameters | str, value: Any = None) -> None:
         values, complaints = parameters.parse(
@@ -93,21 +88,21 @@ class Booster(Inspection):
         if fobj is None:
             self._state.boost(dataset)
             return
-        with self._state.lock:
-            margin = prediction.download(
-                self._state.begin(dataset, estimate=False).current(dataset)
-            )
+        state = self._state
+        with state.lock:
+            session = state.begin(dataset, estimate=False)
+            margin = prediction.download(session.current(dataset, state.params))
+            state.dropped_in = session.n_rounds
         gradient, hessian = fobj(_shaped(margin), dtrain)
         self.boost(dtrain, iteration, grad=gradient, hess=hessian)
 
     def boost(self, dtrain: DMatrix, iteration: int, grad: Any, hess: Any) -> None:
-        """Adds a round from the caller's gradients and hessians, each [row, target]."""
+        """Adds a round from gradients and hessians, each [row, target], on the host or a GPU."""
         dataset = _dataset_of(dtrain, "dtrain")
         with self._state.lock:
-            width = len(self._state.begin(dataset, estimate=False).model.base_score)
-            gradient = info.per_row(grad, "grad", dataset.n_rows, width=width)
-            hessian = info.per_row(hess, "hess", dataset.n_rows, width=width)
-            self._state.boost(dataset, np.stack([gradient.values, hessian.values], axis=-1))
+            session = self._state.begin(dataset, estimate=False)
+            shape = dataset.n_rows, len(session.model.base_score)
+            self._state.boost(dataset, as_pairs(grad, hess, shape, session.backend))
 
     def reset(self) -> "Booster":
         """Frees the memory of training, on the host and the device, and keeps the model."""
@@ -127,9 +122,10 @@ class Booster(Inspection):
             scores = metrics.score(names, session.current(dataset), state.params)
         if feval is not None:
             own = feval(self.predict(data, output_margin=output_margin), data)
-            scores += [
-                (name, float(value)) for name, value in (own if isinstance(own, list) else [own])
-            ]
+            for name, value in own if isinstance(own, list) else [own]:
+                if name in dict(scores):
+                    raise XGBoostError(f"Two metrics are named {name!r}; their names must differ.")
+                scores.append((name, float(value)))
         return scores
 
     def eval_set(
@@ -163,6 +159,10 @@ class Booster(Inspection):
         data: DMatrix,
         output_margin: bool = False,
         *,
+        pred_leaf: bool = False,
+        pred_contribs: bool = False,
+        approx_contribs: bool = False,
+        pred_interactions: bool = False,
         validate_features: bool = True,
         training: bool = False,
         iteration_range: tuple[int, int] = (0, 0),
@@ -171,22 +171,38 @@ class Booster(Inspection):
         """A NumPy array, [row] for one output unless `strict_shape`, and else [row, output].
 
         `iteration_range` is a half-open range of rounds, in which a stop of 0 means the end.
-        No trees are dropped in training, so `training` gives the same result either way.
+        `pred_leaf` gives the leaf that each row reaches in each tree. With `training`, DART leaves
+        out the trees that the next round drops.
         """
         state, dataset = self._state, _dataset_of(data, "data")
+        if pred_contribs or approx_contribs or pred_interactions:
+            raise XGBoostError(
+                "SHAP values (pred_contribs, approx_contribs, pred_interactions) are not supported "
+                "yet."
+            )
+        if pred_leaf and output_margin:
+            raise XGBoostError("Ask for one of pred_leaf and output_margin, not both.")
+        is_plain = tuple(iteration_range) == (0, 0) and validate_features and not pred_leaf
         with state.lock:
             session = state.session_following(dataset)
-            if session is not None and tuple(iteration_range) == (0, 0) and validate_features:
+            if session is not None and is_plain:
                 session.collect()  # raises if a round has overflowed
                 objective = None if output_margin else session.objective
                 return _shaped(
                     prediction.download(session.current(dataset), objective), strict_shape
                 )
         model = state.model()
-        forest = _in_range(model.forest, iteration_range)
+        if training:
+            model.forest = dart.without_dropped(model.forest, state.params)
+            state.dropped_in = model.n_rounds
+        forest = selection.in_range(model, iteration_range, state.params)
         backend = self._backend_for(dataset.device, dataset.n_rows * len(forest.sizes))
         reading = Reading(model.schema, model.feature_names if validate_features else None)
         pages, base_margin = dataset.pages(reading, forest, backend), dataset.info.base_margin
+        if pred_leaf:
+            return prediction.predict_leaves(
+                model, forest, pages, dataset.n_rows, strict_shape, backend
+            )
         parts = prediction.predict(
             model, forest, pages, dataset.n_rows, base_margin, output_margin, backend
         )
@@ -210,7 +226,7 @@ class Booster(Inspection):
         table = open_table(data, missing, given)
         margin = given["base_margin"]
         margin = None if margin is None else info.check_margin(margin, table.n_rows)
-        forest = _in_range(model.forest, iteration_range)
+        forest = selection.in_range(model, iteration_range, self._state.params)
         backend = self._backend_for(table.device, table.n_rows * len(forest.sizes))
         reading = Reading(model.schema, model.feature_names if validate_features else None)
         pages, as_margin = (
@@ -260,7 +276,7 @@ class Booster(Inspection):
         return {
             "format": PICKLE_FORMAT,
             "model": bytes(write_model(state.model_to_save(), "ubj")) if state.has_model else None,
-            "params": state.given,
+            "params": state.lasting,
             "shape": state.shape,
             "attributes": state.attributes,
             "feature_names": state.feature_names,
@@ -285,16 +301,10 @@ class Booster(Inspection):
     def __deepcopy__(self, _: Any) -> "Booster":
         return self.copy()
 
-    def __getitem__(self, rounds: int | slice) -> "Booster":
+    def __getitem__(self, val: int | np.integer[Any] | slice | EllipsisType) -> "Booster":
         """A booster with some of the rounds."""
-        n_rounds = self.num_boosted_rounds()
-        chosen = range(n_rounds)[rounds]
-        chosen = chosen if isinstance(chosen, range) else range(chosen, chosen + 1)
-        past_the_end = isinstance(rounds, slice) and (rounds.stop or 0) > n_rounds
-        if not chosen or chosen.step < 0 or past_the_end:
-            raise IndexError(f"{rounds} is not an ascending part of {n_rounds} rounds.")
         part, model = self.copy(), self._state.model_to_save()
-        model.forest = model.forest.select(chosen)
+        model.forest = selection.sliced(model, val)
         part._state.adopt(model)
         part.set_attr(best_iteration=None, best_score=None)
         return part

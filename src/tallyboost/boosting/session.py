@@ -1,23 +1,27 @@
-"""A booster's working state: one backend, the datasets it follows, and its trainer."""
+"""A booster's working state: one backend, the datasets it follows, and its method."""
 
 import numpy as np
 
 from tallyboost.backends.devices import count_gpus, open_backend
 from tallyboost.boosting import prediction
 from tallyboost.boosting.ledger import Ledger
+from tallyboost.boosting.methods import choice
+from tallyboost.boosting.methods.base import Method
+from tallyboost.boosting.methods.dart import Dart
 from tallyboost.boosting.objectives import Objective, find_objective
 from tallyboost.boosting.trainer import Trainer
 from tallyboost.errors import XGBoostError
+from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.forest import Forest
 from tallyboost.pages.dataset import Dataset
 from tallyboost.params import Params
-from tallyboost.tables.info import Floats
 from tallyboost.tables.recoding import Reading
 
 
 class Session:
     def __init__(self, params: Params, model: Ensemble) -> None:
-        device = params.wanted_device
+        device = params.wanted_device if model.linear is None else "cpu"
         if device != "cpu" and count_gpus() == 0:
             params.warn(
                 f"device is {device!r}, but no GPU is visible. The CPU gives the same model."
@@ -27,33 +31,38 @@ class Session:
         self.model = model
         self.objective: Objective = find_objective(model.objective)
         self._ledgers: dict[Dataset, Ledger] = {}
-        self._trainer: Trainer | None = None
+        self._method: Method | None = None
+        self._dart = Dart(model) if choice.drops_trees(params) else None
 
     @property
     def n_rounds(self) -> int:
-        return len(self.model.forest.rounds) + (self._trainer.n_waiting if self._trainer else 0)
+        return self.model.n_rounds + (self._method.n_waiting if self._method else 0)
 
     def collect(self) -> None:
         """Brings `model` up to date."""
-        if self._trainer is not None:
+        if self._method is not None:
             try:
-                self._trainer.collect()
+                self._method.collect()
             except XGBoostError:
-                self._trainer, self._ledgers = None, {}
+                self._method, self._ledgers = None, {}
                 raise
+            finally:
+                if self._dart is not None:
+                    self._dart.end_round()
 
-    def drop_trainer(self) -> None:
+    def drop_method(self) -> None:
         self.collect()
-        self._trainer = None
+        self._method = None
 
     def follows(self, dataset: Dataset) -> bool:
-        return dataset in self._ledgers
+        """Whether its margins for the dataset are, to the bit, what predicting would give."""
+        return dataset in self._ledgers and self._dart is None
 
     def _ledger(self, dataset: Dataset) -> Ledger:
         for dropped in [other for other in self._ledgers if not other.is_wanted()]:
             ledger = self._ledgers.pop(dropped)
-            if self._trainer is not None:
-                self._trainer.forget(ledger)
+            if self._method is not None:
+                self._method.forget(ledger)
         if dataset not in self._ledgers or self._ledgers[dataset].info is not dataset.info:
             reading, n_targets = (
                 Reading(self.model.schema, self.model.feature_names),
@@ -64,18 +73,24 @@ class Session:
             )
         return self._ledgers[dataset]
 
-    def current(self, dataset: Dataset) -> Ledger:
-        """The dataset's ledger, with every round added."""
-        ledger = self._ledger(dataset)
+    def current(self, dataset: Dataset, training: Params | None = None) -> Ledger:
+        """The dataset's ledger with every round added, less what DART drops in `training`."""
+        ledger, method = self._ledger(dataset), self._method
         if ledger.rounds is None:
-            if self._trainer is not None and self._trainer.ledger is ledger:
-                self.drop_trainer()  # its round was cut short
-            prediction.start(ledger, self.objective.to_margin(self.model.base_score))
-        if self._trainer is not None:
-            self._trainer.share_last_round(ledger)
+            if method is not None and method.ledger is ledger:
+                self.drop_method()  # its round was cut short
+            prediction.start(ledger, self.model)
+            if self._dart is not None:
+                self._dart.start(ledger)
+        if self._dart is not None:
+            self.collect()
+            self._dart.set_margins(ledger, training)
+            return ledger
+        if self._method is not None:
+            self._method.share_last_round(ledger)
         if ledger.rounds != self.n_rounds:
             self.collect()
-            prediction.catch_up(ledger, self.model.forest)
+            prediction.catch_up(ledger, self.model, again=self._method is not None)
         return ledger
 
     def _require_rows(self, ledger: Ledger) -> None:
@@ -97,12 +112,21 @@ class Session:
             raise XGBoostError("label times weight is too large for float32; scale them down.")
         self.model.base_score = np.array(intercept, np.float32)
 
-    def boost(self, dataset: Dataset, params: Params, pairs: Floats | None) -> None:
-        ledger = self.current(dataset)
+    def _make_method(self, params: Params, ledger: Ledger, to_revise: Forest | None) -> Method:
+        choice.check(params, self.model, ledger.dataset)
+        return Trainer(params, self.objective, self.model, ledger)
+
+    def boost(
+        self, dataset: Dataset, params: Params, pairs: Array | None, drops: bool,
+        to_revise: Forest | None,
+    ) -> None:  # fmt: skip
+        ledger = self.current(dataset, params if drops else None)
         if pairs is None:
             self._check(ledger)
-        if self._trainer is None or self._trainer.ledger is not ledger:
-            self.drop_trainer()
+        if self._method is None or self._method.ledger is not ledger:
+            self.drop_method()
             self._require_rows(ledger)
-            self._trainer = Trainer(params, self.objective, self.model, ledger)
-        self._trainer.boost(params.learning_rate, pairs)
+            self._method = self._make_method(params, ledger, to_revise)
+        if self._dart is not None and drops:
+            self._dart.begin_round(params)
+        self._method.boost(params.learning_rate, pairs)

@@ -10,7 +10,8 @@ import numpy as np
 
 from tallyboost.boosting.objectives import find_objective
 from tallyboost.errors import XGBoostError
-from tallyboost.model.ensemble import Ensemble
+from tallyboost.formulas.bundles import ALL_TARGETS
+from tallyboost.model.ensemble import Ensemble, Linear
 from tallyboost.model.schema import Categories, Schema
 from tallyboost.params import OF_THE_MODEL, SAVED, Params, check
 
@@ -24,11 +25,18 @@ def new_model(params: Params, schema: Schema, n_label_columns: int) -> Ensemble:
     n_targets = objective.count_targets(params, n_label_columns)
     n_classes = n_targets if params.num_class > 1 or objective.has_classes else 0
     model = Ensemble(objective.name, {}, np.full(n_targets, 0.5, np.float32), schema, n_classes)
+    if params.booster == "gblinear":
+        model.linear = Linear(np.zeros((schema.n_features + 1, n_targets), np.float32), 0)
     return with_params(model, params)
 
 
 def with_params(model: Ensemble, params: Params) -> Ensemble:
     """The model under the objective and intercept that `params` ask for."""
+    if (params.booster == "gblinear") != (model.linear is not None):
+        raise XGBoostError(
+            f"booster is {params.booster!r}, but the model is "
+            f"{'gbtree' if model.linear is None else 'gblinear'}. A model cannot change its kind."
+        )
     objective, base_score = find_objective(params.objective), model.base_score
     n_targets = objective.count_targets(params, len(base_score))
     if n_targets != len(base_score):
@@ -44,10 +52,12 @@ def with_params(model: Ensemble, params: Params) -> Ensemble:
         with np.errstate(over="ignore"):
             base_score = np.resize(np.array(params.base_score, np.float32), n_targets)
     objective.to_margin(base_score)
+    options = model.objective_options if objective.name == model.objective else {}
+    learnt = {key: value for key, value in options.items() if not isinstance(value, dict)}
     return dataclasses.replace(
         model,
         objective=objective.name,
-        objective_options=objective.sections(params),
+        objective_options=objective.sections(params) | learnt,
         base_score=base_score,
     )
 
@@ -77,21 +87,28 @@ def to_attribute(params: Params) -> str:
     saved = {name: getattr(params, name) for name in SAVED}
     if params.tree_method not in ("approx", "exact"):  # the others differ only in device
         del saved["tree_method"]
+    if params.updater == "coord_descent":
+        saved["updater"] = params.updater
     return msgspec.json.encode({"format": FORMAT, "params": saved}, order="sorted").decode()
 
 
 def stored_params(model: Ensemble) -> dict[str, Any]:
     """The parameters that a model was trained with, as far as its file tells."""
-    stored = {"objective": model.objective, "num_class": model.n_classes}
+    stored: dict[str, Any] = {"objective": model.objective, "num_class": model.n_classes}
+    stored["booster"] = "gbtree" if model.linear is None else "gblinear"
+    stored["num_parallel_tree"] = model.n_parallel_trees
+    if ALL_TARGETS in model.forest.targets[-1:]:
+        stored["multi_strategy"] = "multi_output_tree"
     for section in model.objective_options.values():
-        stored |= {name: value for name, value in section.items() if name in OF_THE_MODEL}
+        if isinstance(section, dict):
+            stored |= {name: value for name, value in section.items() if name in OF_THE_MODEL}
     if ATTRIBUTE in model.attributes:
         try:
             record = json.loads(model.attributes[ATTRIBUTE])
             version, saved = record["format"], dict(record["params"])
         except (ValueError, KeyError, TypeError, RecursionError):
             raise XGBoostError(f"The model's {ATTRIBUTE!r} attribute is damaged.") from None
-        if version != FORMAT or not saved.keys() <= set(SAVED):
+        if version != FORMAT or not saved.keys() <= {*SAVED, "updater"}:
             raise XGBoostError("The model was saved by a newer tallyboost; upgrade to load it.")
         stored |= saved
     return {name: check(name, value) for name, value in stored.items()}

@@ -6,19 +6,22 @@ import threading
 from typing import Any
 
 from tallyboost.boosting import settings
+from tallyboost.boosting.methods import choice
 from tallyboost.boosting.metrics import find_metric
 from tallyboost.boosting.objectives import find_objective
 from tallyboost.boosting.session import Session
 from tallyboost.errors import XGBoostError
+from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.forest import EMPTY, Forest
 from tallyboost.model.schema import Schema
 from tallyboost.pages.dataset import Dataset, QuantileDataset
 from tallyboost.params import OF_THE_MODEL, Params
-from tallyboost.tables.info import Floats
 from tallyboost.tables.recoding import Reading
 
 _FREE_TO_CHANGE = {"learning_rate", "eval_metric", "disable_default_eval_metric", "verbosity"}
-_OF_THE_SESSION = {"device", "tree_method", "nthread", *OF_THE_MODEL}
+_OF_THE_METHOD = {"booster", "tree_method", "process_type", "updater", "rate_drop", "one_drop"}
+_OF_THE_SESSION = {"device", "nthread", *_OF_THE_METHOD, *OF_THE_MODEL}
 
 
 class State:
@@ -36,6 +39,9 @@ class State:
         self.attributes: dict[str, str] = {}
         self.feature_names: list[str] | None = None
         self.feature_types: list[str] | None = None
+        self.dropped_in: int | None = None  # the last round whose dropped margins were handed out
+        self._unchecked: frozenset[str] = frozenset()  # names given since the last round
+        self._to_revise: Forest | None = None  # the trees as they were before an update
         self._model: Ensemble | None = None
         self._session: Session | None = None
 
@@ -43,7 +49,7 @@ class State:
         """Nothing changes if a value is refused."""
         with self.lock:
             values = self._implied(values)
-            params = Params(**self.stored | self.given | values)
+            params = choice.make_params(self.stored | self.given | values)
             changed = {name for name in values if values[name] != getattr(self.params, name)}
             if changed & {"objective", "eval_metric"}:
                 find_objective(params.objective)
@@ -53,7 +59,10 @@ class State:
                 self.release()
                 self._model = self._model and settings.with_params(self._model, params)
             elif changed - _FREE_TO_CHANGE and self._session is not None:
-                self._session.drop_trainer()
+                self._session.drop_method()
+            if "process_type" in changed:
+                self._to_revise = None
+            self._unchecked |= changed
             self.given, self.params = self.given | values, params
 
     def _implied(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -69,15 +78,21 @@ class State:
             values.setdefault("tree_method", "hist")
         return values
 
+    @property
+    def lasting(self) -> dict[str, Any]:
+        """The given parameters that a copy inherits: an update of the trees is not among them."""
+        ending = ("process_type", "updater") if self.params.process_type == "update" else ()
+        return {name: value for name, value in self.given.items() if name not in ending}
+
     def adopt(self, model: Ensemble) -> None:
-        """Takes over a loaded model, whose objective and intercept replace any given so far."""
+        """Takes over a loaded model, whose kind, objective and intercept replace those given."""
         stored = settings.stored_params(model)
-        given = {k: v for k, v in self.given.items() if k not in OF_THE_MODEL}
-        params = Params(**stored | given)
+        given = {k: v for k, v in self.given.items() if k not in (*OF_THE_MODEL, "booster")}
+        params = choice.make_params(stored | given)
         model = settings.with_params(model, params)
         with self.lock:
             self.stored, self.given, self.params = stored, given, params
-            self._model, self._session = model, None
+            self._model, self._session, self._to_revise = model, None, None
             self.attributes = {k: v for k, v in model.attributes.items() if k != settings.ATTRIBUTE}
             self.feature_names, self.feature_types = model.feature_names, model.feature_types
 
@@ -85,7 +100,9 @@ class State:
         with self.lock:
             twin = copy.copy(self)
             twin._model = self.model() if self.has_model else None
-        twin.lock, twin._session = threading.RLock(), None
+        twin.lock, twin._session, twin._to_revise = threading.RLock(), None, None
+        twin.given, twin._unchecked = self.lasting, frozenset()
+        twin.params = choice.make_params(twin.stored | twin.given)
         return twin
 
     def release(self) -> None:
@@ -103,7 +120,7 @@ class State:
     def n_rounds(self) -> int:
         if self._session is not None:
             return self._session.n_rounds
-        return 0 if self._model is None else len(self._model.forest.rounds)
+        return 0 if self._model is None else self._model.n_rounds
 
     @property
     def n_features(self) -> int:
@@ -150,6 +167,13 @@ class State:
     def session_following(self, dataset: Dataset) -> Session | None:
         return self._session if self._session and self._session.follows(dataset) else None
 
+    def begin_update(self) -> None:
+        """Under process_type="update" the rounds leave the model, and come back one by one."""
+        if choice.kind_of(self.params) == "update" and self._to_revise is None and self._model:
+            self.release()
+            self._to_revise = self._model.forest
+            self._model = dataclasses.replace(self._model, forest=EMPTY)
+
     def begin(self, dataset: Dataset, *, estimate: bool) -> Session:
         """Fixes the model for training on `dataset`, with an estimated intercept if it has none."""
         self.meet(dataset)
@@ -164,23 +188,47 @@ class State:
             self._model.schema = settings.with_seen_codes(
                 self._model, lambda: dataset.reading().schema
             )
-        session = self.session()
         if self._model is None:
-            dataset.plan(Reading(session.model.schema, None))  # refuses another number of columns
-            session.model.schema, names = dataset.reading()
-            session.model.feature_names = self.feature_names = names or self.feature_names
-            if session.model.schema.categories:
-                kinds = dataset.info.feature_types or ["q"] * dataset.n_columns
-                self.feature_types = [
-                    "c" if f in session.model.schema.categories else k for f, k in enumerate(kinds)
-                ]
-            if self.params.scale_pos_weight != 1 and not session.objective.weighs_positives:
-                self.params.warn(f"scale_pos_weight is not used by {session.objective.name}.")
-            if estimate and self.params.base_score is None:
-                session.estimate_intercept(dataset, self.params)
-            self._model, self._session = session.model, session
-        return session
+            self._fix_model(dataset, estimate)
+        elif self._session is None or self._unchecked:
+            choice.check(self.params, self._model, dataset)
+        self.begin_update()
+        names, self._unchecked = self._unchecked, frozenset()
+        if names and self.params.validate_parameters:
+            for complaint in choice.complaints(self.params, names):
+                self.params.warn(complaint)
+        return self.session()
 
-    def boost(self, dataset: Dataset, pairs: Floats | None = None) -> None:
+    def _fix_model(self, dataset: Dataset, estimate: bool) -> None:
+        if choice.kind_of(self.params) == "update":
+            raise XGBoostError("process_type='update' needs a trained model, such as xgb_model.")
+        if self.params.base_score is not None and self.given.get("boost_from_average"):
+            self.params.warn("base_score is not used, since boost_from_average is set.")
+            self.set_params({"base_score": None})
+        session = self.session()
+        model, params = session.model, self.params
+        dataset.plan(Reading(model.schema, None))  # refuses another number of columns
+        model.schema, names = dataset.reading()
+        if model.linear is not None:  # a weight must multiply the same value for every reader
+            model.schema = dataclasses.replace(model.schema, origins={})
+        choice.check(params, model, dataset)
+        model.feature_names = self.feature_names = names or self.feature_names
+        if model.schema.categories:
+            kinds = dataset.info.feature_types or ["q"] * dataset.n_columns
+            self.feature_types = [
+                "c" if f in model.schema.categories else k for f, k in enumerate(kinds)
+            ]
+        if params.scale_pos_weight != 1 and not session.objective.weighs_positives:
+            params.warn(f"scale_pos_weight is not used by {session.objective.name}.")
+        if model.linear is not None and params.base_score and len(set(model.base_score)) > 1:
+            params.warn("gblinear starts every output from the first value of base_score.")
+        if estimate and params.base_score is None and params.boost_from_average:
+            session.estimate_intercept(dataset, params)
+        self._model, self._session = model, session
+
+    def boost(self, dataset: Dataset, pairs: Array | None = None) -> None:
+        """Given pairs count as found without DART's trees only if such margins were handed out."""
         with self.lock:
-            self.begin(dataset, estimate=pairs is None).boost(dataset, self.params, pairs)
+            session = self.begin(dataset, estimate=pairs is None)
+            drops = pairs is None or self.dropped_in == session.n_rounds
+            session.boost(dataset, self.params, pairs, drops, self._to_revise)

@@ -1,7 +1,7 @@
 """Everything that a model file holds."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ class Linear(NamedTuple):
 @dataclasses.dataclass
 class Ensemble:
     objective: str
-    objective_options: dict[str, dict[str, str]]  # XGBoost's sections for the objective
+    objective_options: dict[str, Any]  # XGBoost's sections of parameters, and any arrays of state
     base_score: NDArray[np.float32]  # [target], before the objective turns it into a margin
     schema: Schema
     n_classes: int  # zero unless the objective is multi-class
@@ -32,3 +32,7 @@ class Ensemble:
     @property
     def n_features(self) -> int:
         return self.schema.n_features
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.forest.rounds) if self.linear is None else self.linear.n_rounds

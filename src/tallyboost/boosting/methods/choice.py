@@ -1,0 +1,132 @@
+"""Which method the parameters ask for, whether it can run, and which parameters it leaves out."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from tallyboost.errors import XGBoostError
+from tallyboost.model.ensemble import Ensemble
+from tallyboost.pages.dataset import Dataset, QuantileDataset
+from tallyboost.params import SAVED, Params
+
+Kind = Literal["hist", "approx", "exact", "update", "gblinear"]
+
+GROWERS = {
+    "grow_quantile_histmaker": "hist",
+    "grow_gpu_hist": "hist",
+    "grow_histmaker": "approx",
+    "grow_gpu_approx": "approx",
+    "grow_colmaker": "exact",
+}
+REVISERS, SOLVERS = ("refresh", "prune"), ("shotgun", "coord_descent")
+
+_DART = {"rate_drop", "one_drop", "skip_drop", "sample_type", "normalize_type"}
+_LINEAR = {"feature_selector", "top_k", "tolerance"}
+_BINS = {"max_bin", "max_cached_hist_node", "max_cat_to_onehot", "max_cat_threshold"}
+_WEIGHTS = {"learning_rate", "reg_lambda", "reg_alpha"}
+_ALL = {*SAVED, "max_cached_hist_node", "refresh_leaf", "process_type", "device"} - {"seed"}
+_OF_TREES = _ALL - _LINEAR - {"refresh_leaf"}
+_USED = {
+    "hist": _OF_TREES - {"default_direction"},
+    "approx": _OF_TREES - {"default_direction"},
+    "exact": _OF_TREES - _BINS - {"max_leaves", "grow_policy"},
+    "update": {"process_type", "device", "learning_rate", "num_parallel_tree"},
+    "gblinear": _WEIGHTS | _LINEAR,
+}
+_OF_REVISERS = {
+    "refresh": _WEIGHTS | {"refresh_leaf", "min_child_weight", "max_delta_step"},
+    "prune": {"gamma", "max_depth"},
+}
+_NAMES = {
+    **{kind: f"by tree_method={kind!r}" for kind in ("hist", "approx", "exact")},
+    "update": "by updater={!r}",
+    "gblinear": "by booster='gblinear'",
+}
+
+
+def steps_of(params: Params) -> list[str]:
+    return [step.strip() for step in params.updater.split(",")] if params.updater else []
+
+
+def make_params(values: dict[str, Any]) -> Params:
+    """With a linear model's own defaults, and with the tree method that an updater spells."""
+    if values.get("booster") == "gblinear":
+        values = {"learning_rate": 0.5, "reg_lambda": 0.0} | values
+    steps, known = steps_of(Params(**values)), [*GROWERS, *REVISERS, *SOLVERS]
+    for step in steps:
+        if step not in known:
+            raise XGBoostError(f"The updater {step!r} is not one of {', '.join(known)}.")
+    if steps and steps[0] in GROWERS:
+        values = values | {"tree_method": GROWERS[steps[0]]}
+    return Params(**values)
+
+
+def kind_of(params: Params) -> Kind:
+    if params.booster == "gblinear":
+        return "gblinear"
+    if params.process_type == "update":
+        return "update"
+    return params.tree_method if params.tree_method in ("approx", "exact") else "hist"
+
+
+def drops_trees(params: Params) -> bool:
+    return (params.rate_drop > 0 or params.one_drop) and "rate_drop" in _USED[kind_of(params)]
+
+
+def _check_updater(params: Params) -> None:
+    kind, steps = kind_of(params), steps_of(params)
+    if kind == "gblinear":
+        fits, wanted = params.updater in ("", *SOLVERS), "gblinear takes shotgun or coord_descent"
+    elif kind == "update":
+        fits = bool(steps) and set(steps) <= set(REVISERS)
+        wanted = "process_type='update' takes refresh, prune or both"
+    else:
+        fits = not steps or (steps[0] in GROWERS and set(steps[1:]) <= {"prune"})
+        wanted = (
+            f"new trees take one of {', '.join(GROWERS)}, which prune may follow. Changing "
+            "existing trees needs process_type='update'"
+        )
+    if not fits:
+        raise XGBoostError(f"updater is {params.updater!r}, but {wanted}.")
+    in_order = params.feature_selector in ("cyclic", "shuffle")
+    if kind == "gblinear" and not in_order and params.updater != "coord_descent":
+        raise XGBoostError(
+            f"feature_selector={params.feature_selector!r} needs updater='coord_descent'."
+        )
+
+
+def check(params: Params, model: Ensemble, dataset: Dataset) -> None:
+    """Refuses what the chosen method cannot do."""
+    _check_updater(params)
+    kind = kind_of(params)
+    if kind not in ("gblinear", "exact"):
+        return
+    is_exact = kind == "exact"
+    faults = {
+        "a QuantileDMatrix; use a DMatrix": isinstance(dataset, QuantileDataset),
+        "several ranks": dataset.communicator.world_size > 1,
+        f"the categorical features {sorted(model.schema.categories)}": model.schema.categories,
+        "a GPU; use device='cpu'": is_exact and params.wanted_device != "cpu",
+        "vector leaves": is_exact and params.multi_strategy == "multi_output_tree",
+    }
+    for fault, found in faults.items():
+        if found:
+            name = "tree_method='exact'" if is_exact else "booster='gblinear'"
+            raise XGBoostError(f"{name} cannot train with {fault}.")
+
+
+def complaints(params: Params, names: Iterable[str]) -> list[str]:
+    """For those of `names` that the method does not use, unless they have their default."""
+    kind, defaults = kind_of(params), Params()
+    used = _USED[kind].union(*(_OF_REVISERS[s] for s in steps_of(params) if kind == "update"))
+    reasons = dict.fromkeys(_ALL - used, _NAMES[kind].format(params.updater))
+    if not drops_trees(params):
+        reasons = dict.fromkeys(_DART, "without rate_drop or one_drop") | reasons
+    if params.feature_selector not in ("greedy", "thrifty"):
+        reasons.setdefault("top_k", f"by feature_selector={params.feature_selector!r}")
+    if params.tree_method == "hist":  # says no more than the default does
+        reasons.pop("tree_method", None)
+    return [
+        f"{name} is not used {reasons[name]}."
+        for name in sorted(reasons.keys() & names)
+        if getattr(params, name) != getattr(defaults, name)
+    ]
