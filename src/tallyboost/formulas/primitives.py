@@ -51,6 +51,14 @@ def bits_float(bits: Int) -> Real:
     """The float32 with these bits."""
 
 
+def double_bits(value: Real) -> Int:
+    """The bits of a float64, as an int64."""
+
+
+def bits_double(bits: Int) -> Real:
+    """The float64 with these bits."""
+
+
 def nearest_int(value: Real) -> Int:
     """A float32 rounded to an int32, ties to even."""
 

@@ -74,6 +74,16 @@ def _bits_float(builder: Any, bits: Any) -> Any:
     return builder.bitcast(bits, ir.FloatType())
 
 
+@_supply(primitives.double_bits, types.int64, types.float64)
+def _double_bits(builder: Any, value: Any) -> Any:
+    return builder.bitcast(value, I64)
+
+
+@_supply(primitives.bits_double, types.float64, types.int64)
+def _bits_double(builder: Any, bits: Any) -> Any:
+    return builder.bitcast(bits, ir.DoubleType())
+
+
 @_supply(primitives.nearest_int, types.int32, types.float32)
 def _nearest_int(builder: Any, value: Any) -> Any:
     return builder.fptosi(_declare(builder, "llvm.rint.f32", value.type, value), I32)

@@ -52,6 +52,8 @@ _PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
     primitives.sqrt: lambda value: math.sqrt(value),
     primitives.float_bits: lambda value: cuda.libdevice.float_as_int(f32(value)),
     primitives.bits_float: lambda bits: cuda.libdevice.int_as_float(i32(bits)),
+    primitives.double_bits: lambda value: cuda.libdevice.double_as_longlong(value),
+    primitives.bits_double: lambda bits: cuda.libdevice.longlong_as_double(i64(bits)),
     primitives.nearest_int: lambda value: cuda.libdevice.float2int_rn(value),
     primitives.atomic_add: lambda array, index, value: cuda.atomic.add(array, index, i64(value)),
     primitives.atomic_max: lambda array, index, value: cuda.atomic.max(array, index, i64(value)),
