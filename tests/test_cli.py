@@ -95,6 +95,48 @@ def test_a_given_objective_wins(run):
     np.testing.assert_allclose(predicted()["prediction"], SIZE % 3 * 10, atol=0.5)
 
 
+@pytest.mark.parametrize(
+    ("params", "columns"),
+    [
+        ({"objective": "count:poisson"}, ["prediction"]),
+        ({"objective": "reg:normal"}, ["mean", "log_variance"]),
+        (
+            {"objective": "reg:quantileerror", "quantile_alpha": "0.1,0.9"},
+            ["quantile_0.1", "quantile_0.9"],
+        ),
+    ],
+)
+def test_each_output_of_an_objective_gets_a_named_column(run, params, columns):
+    label = SIZE + np.arange(ROWS) % 5
+    save(size=SIZE, y=label)
+    run(TRAIN + "".join(f" --param {name}={value}" for name, value in params.items()))
+    run(PREDICT)
+    matrix, result = tallyboost.DMatrix(SIZE[:, None], label), predicted()
+    expected = tallyboost.train(params, matrix, 20).predict(matrix, strict_shape=True)
+    assert list(result) == columns
+    np.testing.assert_allclose(list(result.values()), expected.T, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("objective", "more"), [("hinge", []), ("logitraw", ["margin"])])
+def test_classifiers_without_probabilities_give_the_labels_back(run, objective, more):
+    label = np.where(SIZE > 4, "yes", "no").tolist()
+    save(size=SIZE, y=label)
+    run(f"{TRAIN} --param objective=binary:{objective}")
+    run(PREDICT)
+    assert predicted()["prediction"] == label and list(predicted())[1:] == more
+
+
+def test_an_upper_bound_means_survival_and_an_empty_one_is_infinite(run):
+    lower = SIZE + 1.0
+    upper = np.where(np.arange(ROWS) % 5 == 0, np.inf, lower)
+    save(size=SIZE, y=lower, end=pa.array(upper, mask=np.isinf(upper)))
+    assert "valid-aft-nloglik" in run(f"{TRAIN} --upper end --valid data.csv")
+    run(PREDICT)
+    matrix = tallyboost.DMatrix(SIZE[:, None], label_lower_bound=lower, label_upper_bound=upper)
+    expected = tallyboost.train({"objective": "survival:aft"}, matrix, 20).predict(matrix)
+    np.testing.assert_allclose(predicted()["prediction"], expected, rtol=1e-6)
+
+
 def test_prediction_takes_columns_by_name_and_reads_categories_as_text(run):
     save(size=SIZE, city=CITY, y=(CITY == "007"))
     assert "Categorical: city." in run(TRAIN)
@@ -183,6 +225,11 @@ def test_a_warning_is_one_line(run):
         (f"{TRAIN} --label name", "objective=multi:softprob"),
         (f"{TRAIN} --label name --param objective=reg:squarederror", "must be numbers"),
         (f"{TRAIN} --param objective=binary:logistic", "takes two"),
+        (f"{TRAIN} --quiet --param objective=reg:gamma", "must be positive"),
+        (f"{TRAIN} --quiet --param objective=reg:quantileerror", "needs quantile_alpha"),
+        (f"{TRAIN} --param objective=survival:aft", "needs --upper"),
+        (f"{TRAIN} --upper size --param objective=reg:gamma", "is for survival:aft"),
+        (f"{TRAIN} --upper name", "must hold numbers"),
         (f"{TRAIN} --param max_dept=3", "Did you mean 'max_depth'?"),
         (f"{TRAIN} --param max_depth", "NAME=VALUE"),
         (f"{TRAIN} --param num_class=2", "num_class=2"),

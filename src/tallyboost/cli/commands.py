@@ -39,6 +39,13 @@ def train(
         Option(min=1, metavar="N", help="Keep the best round once N more are no better."),
     ] = None,
     weight: Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")] = None,
+    upper: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Survival: the time lies between the label and this."),
+    ] = None,
+    qid: Annotated[
+        str | None, Option(metavar="COLUMN", help="Ranking: the query of each row.")
+    ] = None,
     ignore: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Not a feature; can be repeated.")
     ] = None,
@@ -51,7 +58,7 @@ def train(
     """Train a model. The objective follows the label unless --param objective=... is given."""
     from tallyboost.cli import fitting
 
-    roles = fitting.Roles(label, weight, ignore or [], categorical or [])
+    roles = fitting.Roles(label, weight, upper, qid, ignore or [], categorical or [])
     fitting.fit(data, valid, out, roles, param or [], rounds, early_stopping, quiet=quiet)
 
 

@@ -22,17 +22,24 @@ class Roles(NamedTuple):
 
     label: str | None
     weight: str | None
+    upper: str | None
+    qid: str | None
     ignored: list[str]
     categorical: list[str]
 
+    @property
+    def about_rows(self) -> list[str]:
+        names = self.label, self.weight, self.upper, self.qid
+        return [name for name in names if name is not None]
+
 
 def _find_features(table: Any, roles: Roles, origin: str) -> features.Features:
-    others = [name for name in (roles.label, roles.weight, *roles.ignored) if name is not None]
+    others = [*roles.about_rows, *roles.ignored]
     if not isinstance(table, pa.Table):
         if others or roles.categorical:
             raise XGBoostError(
                 f"{origin} is LIBSVM, which has its own labels and no column names; leave out "
-                "--label, --weight, --ignore and --categorical."
+                "--label, --weight, --upper, --qid, --ignore and --categorical."
             )
         return features.Features(table.shape[1], None, (), None)
 
@@ -49,7 +56,7 @@ def _find_features(table: Any, roles: Roles, origin: str) -> features.Features:
 
 
 def _role(loaded: Loaded, role: str, name: str | None, origin: str) -> tuple[Any, str]:
-    """The label or weight column if there is one, and what to call it in a message."""
+    """The label, weight or qid column if there is one, and what to call it in a message."""
     own, description = getattr(loaded, role), f"The {role} of {origin}"
     if name is not None and own is not None:
         raise XGBoostError(f"{origin} has its own {role}; leave out --{role}.")
@@ -71,7 +78,29 @@ def _matrix(
     weight, description = _role(loaded, "weight", roles.weight, origin)
     if weight is not None:
         weight = labels.as_numbers(weight, description)
-    return DMatrix(features.select(loaded.table, wanted, origin), label, weight=weight)
+    info = {"label": label, "weight": weight}
+    qid, _ = _role(loaded, "qid", roles.qid, origin)
+    if qid is not None:
+        info["qid"] = qid.to_numpy()
+    elif task.objective.startswith("rank:"):
+        raise XGBoostError(f"{task.objective} needs --qid, the column of queries in {origin}.")
+    if roles.upper is not None:
+        [name] = find_columns([roles.upper], loaded.table.column_names, origin)
+        upper = labels.as_upper_bounds(loaded.table[name], f"The bound {name!r} of {origin}")
+        info |= {"label_lower_bound": label, "label_upper_bound": upper}
+    return DMatrix(features.select(loaded.table, wanted, origin), **info)
+
+
+def _choose_task(label: Any, roles: Roles, objective: str | None, description: str) -> labels.Task:
+    if objective is None and roles.upper is not None:
+        return labels.Task("survival:aft", None, "as --upper is given")
+    if objective is None and roles.qid is not None:
+        return labels.Task("rank:ndcg", None, "as --qid is given")
+    if objective == "survival:aft" and roles.upper is None:
+        raise XGBoostError("survival:aft needs --upper, the column of the times' upper bounds.")
+    if objective != "survival:aft" and roles.upper is not None:
+        raise XGBoostError(f"--upper is for survival:aft, not {objective}.")
+    return labels.choose_task(label, objective, description)
 
 
 def _load(
@@ -81,12 +110,11 @@ def _load(
     loaded = read_table(data, categorical=[*roles.categorical, *roles.ignored])
     wanted = _find_features(loaded.table, roles, data)
     label, description = _role(loaded, "label", roles.label, data)
-    task = labels.choose_task(label, objective, description)
+    task = _choose_task(label, roles, objective, description)
     sets = [(loaded, data, "train")]
     if valid is not None:
-        extras = [name for name in (roles.label, roles.weight) if name is not None]
         text = [*wanted.text, *([roles.label] if roles.label and label.type == "string" else [])]
-        columns = wanted.names and [*wanted.names, *extras]
+        columns = wanted.names and [*wanted.names, *roles.about_rows]
         held_out = read_table(valid, categorical=text, columns=columns)
         if isinstance(held_out.table, pa.Table) != isinstance(loaded.table, pa.Table):
             raise XGBoostError(f"Either both {data} and {valid} must be LIBSVM, or neither.")

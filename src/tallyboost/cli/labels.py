@@ -77,7 +77,7 @@ def choose_task(label: pa.ChunkedArray, objective: str | None, description: str)
         if len(values) < 2:
             raise XGBoostError(f"{description} is always {values[0]!r}; {objective} needs classes.")
         return Task(objective, values, reason)
-    shares = numeric and values[0] >= 0 and values[-1] <= 1
+    shares = numeric and values[0] >= 0 and values[-1] <= 1 and objective != "binary:hinge"
     if objective.startswith("binary:") and not shares:
         if len(values) > 2:
             raise XGBoostError(
@@ -92,6 +92,16 @@ def as_numbers(column: pa.ChunkedArray, description: str) -> NDArray[np.float64]
     if column.type == pa.string():
         raise XGBoostError(f"{description} must be numbers, but has {column[0].as_py()!r}.")
     return column.cast(pa.float64(), safe=False).to_numpy()
+
+
+def as_upper_bounds(column: pa.ChunkedArray, description: str) -> NDArray[np.float64]:
+    """An empty cell means that there is no bound."""
+    if column.null_count == len(column):
+        return np.full(len(column), np.inf)
+    if not is_numeric(column.type):
+        raise XGBoostError(f"{description} holds {column.type} values, but must hold numbers.")
+    bounds = as_numbers(column, description)
+    return np.where(np.isnan(bounds), np.inf, bounds)
 
 
 def encode(label: pa.ChunkedArray, task: Task, description: str) -> NDArray[np.float64]:

@@ -18,6 +18,7 @@ from tallyboost.cli.console import say
 from tallyboost.errors import XGBoostError
 from tallyboost.files import replace_file
 from tallyboost.matrix import DMatrix
+from tallyboost.params import Params
 from tallyboost.tables.readers import read_table
 
 # Spreadsheets run a cell that starts like this as a formula, even in quotes.
@@ -35,18 +36,29 @@ def _features_of(booster: Booster) -> features.Features:
     return features.Features(booster.num_features(), names, text, _stored(booster, features.DATES))
 
 
+def _names(params: Params, width: int) -> list[str]:
+    if params.objective == "reg:normal":
+        return ["mean", "log_variance"]
+    for family in ("quantile", "expectile"):
+        alphas = getattr(params, f"{family}_alpha")
+        if params.objective == f"reg:{family}error" and len(set(alphas)) == width > 1:
+            return [f"{family}_{np.float32(alpha)!s}" for alpha in alphas]
+    return [f"prediction_{index}" for index in range(width)] if width > 1 else ["prediction"]
+
+
 def _as_table(booster: Booster, outputs: NDArray[np.float32]) -> pa.Table:
     """`outputs` is [row, output]. A classifier gives its likeliest class, then probabilities."""
-    objective, width = booster._state.params.objective, outputs.shape[1]
-    if objective == "binary:logistic" and width == 1:
+    params, width = booster._state.params, outputs.shape[1]
+    objective, classes = params.objective, _stored(booster, labels.CLASSES)
+    if not objective.startswith("multi:") and (width > 1 or not objective.startswith("binary:")):
+        return pa.table(list(outputs.T), names=_names(params, width))
+    if objective in ("multi:softmax", "binary:hinge", "binary:logitraw"):
+        is_raw = objective == "binary:logitraw"
+        codes = (outputs[:, 0] > 0 if is_raw else outputs[:, 0]).astype(np.int64)
+        chosen = np.array(classes).take(codes, mode="clip") if classes else codes
+        return pa.table({"prediction": chosen} | ({"margin": outputs[:, 0]} if is_raw else {}))
+    if objective == "binary:logistic":
         outputs = np.hstack([1 - outputs, outputs])
-    elif not objective.startswith("multi:"):
-        names = [f"prediction_{index}" for index in range(width)] if width > 1 else ["prediction"]
-        return pa.table(list(outputs.T), names=names)
-    classes = _stored(booster, labels.CLASSES)
-    if objective == "multi:softmax":
-        codes = outputs[:, 0].astype(np.int64)
-        return pa.table({"prediction": np.array(classes)[codes] if classes else codes})
     classes = classes or list(range(outputs.shape[1]))
     outputs = outputs[:, : len(classes)]  # a binary model may have seen one class only
     columns = {"prediction": np.array(classes)[outputs.argmax(axis=1)]}
