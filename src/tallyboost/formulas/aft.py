@@ -23,6 +23,7 @@ NORMAL, LOGISTIC, EXTREME = range(3)
 ENDLESS = f32(1e15)  # stands for an infinite score
 FLAT = f32(60)  # past this score, the logistic and extreme distributions change no more
 NARROW = f32(1e-3)  # the normal density is as good as straight over this width
+REMOTE = 1e3  # past this score, only the near end of an interval is at all likely
 LIMIT = f32(15)  # of gradients and hessians
 WORST = f32(27.631021)  # -log(1e-12), the most that the metric charges a row
 
@@ -50,8 +51,8 @@ def normal_noise(low: Real, high: Real, width: Real) -> tuple[Real, Real, Real]:
     tails = fma(decay if near < 0.0 else -decay, mills(far), mills(abs(near)))
     chance = fma(-density, tails, 1.0) if near < 0.0 else density * tails
     hazard = density / chance if near < 0.0 else 1.0 / tails
-    g = (decay - 1.0) * hazard
-    h = f32(fma(g, g, fma(far, decay, -near) * hazard)) if near < 1e3 else f32(1)
+    g = (decay - 1.0) * hazard if near < REMOTE else -near
+    h = f32(fma(g, g, fma(far, decay, -near) * hazard)) if near < REMOTE else f32(1)
 
     middle = fma(f32(0.5), width, low)
     at_middle = fma(f32(0.5) * middle, middle, f32(0.9189385332))
@@ -89,8 +90,8 @@ def judge(rows: Rows, row: Int, margin: Real, noise: Int, scale: Real) -> tuple[
     has_lower, has_upper = lower > f32(0), upper < f32(3.4e38)
     low = clip((log(lower) - margin) / scale, -ENDLESS, ENDLESS) if has_lower else -ENDLESS
     high = clip((log(upper) - margin) / scale, -ENDLESS, ENDLESS) if has_upper else ENDLESS
-    width = log1p((upper - lower) / lower) / scale if upper < f32(2) * lower else high - low
-    width = width if has_lower & has_upper else ENDLESS
+    width = log1p((upper - lower) / lower) if upper < f32(2) * lower else log(upper) - log(lower)
+    width = width / scale if has_lower & has_upper else ENDLESS
     if noise == NORMAL:
         return normal_noise(low, high, width)
     if noise == LOGISTIC:

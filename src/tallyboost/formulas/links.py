@@ -87,12 +87,14 @@ def sorting_link(outer: Int, inner: Int, size: Int, margin: Array, prediction: A
 
 
 @compiled
-def rising_link(outer: Int, inner: Int, size: Int, margin: Array, prediction: Array) -> None:
+def rising_link(
+    outer: Int, inner: Int, size: Int, margin: Array, prediction: Array, last: Array
+) -> None:
     """The first margin is a prediction, and each later one sets the gap up to the next."""
     start, stop = band_rows(outer, inner, size, margin)
     for row in range(start, stop):
-        prediction[0, at(row)] = margin[0, at(row)]
+        prediction[0, at(row)] = last[at(row)] = margin[0, at(row)]
     for target in range(1, margin.shape[0]):
         for row in range(start, stop):
-            gap = LEAST_GAP + softplus(margin[at(target), at(row)])
-            prediction[at(target), at(row)] = prediction[at(target - 1), at(row)] + gap
+            value = last[at(row)] + (LEAST_GAP + softplus(margin[at(target), at(row)]))
+            prediction[at(target), at(row)] = last[at(row)] = value

@@ -68,7 +68,7 @@ class Quantile(OfOneLabel):
 
 
 class Expectile(OfOneLabel):
-    link = Link(links.rising_link, whole_rows=True)
+    link = Link(links.rising_link, whole_rows=True, spares=(np.float32,))
     section, parameters = "expectile_loss_param", ("expectile_alpha",)
 
     def count_outputs(self, params: Params) -> int:
