@@ -63,6 +63,7 @@ class CallbackContainer:
             )
         self.callbacks = list({id(callback): callback for callback in callbacks}.values())
         self.metric, self.is_cv, self._output_margin = metric, is_cv, output_margin
+        self._custom_names: set[str] = set()
         self.history: EvalsLog = {}
         self.aggregated_cv: list[tuple[str, float, float]] | None = None
 
@@ -92,24 +93,28 @@ class CallbackContainer:
             self.history.setdefault(name, {}).setdefault(metric, []).append(value)
         return any(each.after_iteration(model, epoch, self.history) for each in self.callbacks)
 
-    def _score(self, booster: Booster, evals: Evals) -> dict[tuple[str, str], Any]:
+    def _custom(self, predictions: Any, data: DMatrix) -> list[tuple[str, float]]:
         """A custom metric sees one rank's rows. Its mean over ranks lets them all stop together."""
-        scores = {
-            (name, metric): value for data, name in evals for metric, value in booster.scores(data)
+        assert self.metric is not None
+        own, ranks = self.metric(predictions, data), collective.current()
+        scores = own if isinstance(own, list) else [own]
+        self._custom_names = {name for name, _ in scores}
+        return [(name, sum(ranks.allgather(float(x))) / ranks.world_size) for name, x in scores]
+
+    def _score(self, booster: Booster, evals: Evals) -> dict[tuple[str, str], Any]:
+        custom = None if self.metric is None else self._custom
+        return {
+            (name, metric): value
+            for data, name in evals
+            for metric, value in booster.scores(data, custom, self._output_margin)
         }
-        if self.metric is not None:
-            for data, name in evals:
-                own = self.metric(booster.predict(data, output_margin=self._output_margin), data)
-                for metric, value in own if isinstance(own, list) else [own]:
-                    values = collective.current().allgather(float(value))
-                    scores[name, metric] = sum(values) / len(values)
-        return scores
 
     def _score_folds(self, model: Model) -> dict[tuple[str, str], Any]:
         folds = [self._score(fold.bst, fold.watchlist) for fold in model.cvfolds]
-        values = np.array([[fold[key] for key in folds[0]] for fold in folds])
+        keys = sorted(folds[0], key=lambda key: key[1] in self._custom_names)  # XGBoost's order
+        values = np.array([[fold[key] for key in keys] for fold in folds])
         with np.errstate(invalid="ignore"):  # an infinite score has no deviation
             summary = zip(values.mean(axis=0).tolist(), values.std(axis=0).tolist(), strict=True)
-        scores = dict(zip(folds[0], summary, strict=True))
+        scores = dict(zip(keys, summary, strict=True))
         self.aggregated_cv = [("-".join(key), *pair) for key, pair in scores.items()]
         return scores

@@ -1,5 +1,6 @@
 """`train` and `cv`: the loops over rounds, evaluation and callbacks."""
 
 from tallyboost.training.loop import train
+from tallyboost.training.validation import CVPack, cv
 
-__all__ = ["train"]
+__all__ = ["CVPack", "cv", "train"]
