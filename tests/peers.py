@@ -59,8 +59,8 @@ def peer(kind):
     booster, matrix = None, xgboost.DMatrix(data, label)
     with xgboost.config_context(verbosity=0):
         for params in stages:
-            depth = {} if "booster" in params else {"max_depth": 4}
-            booster = xgboost.train(depth | params, matrix, 3, xgb_model=booster)
+            base = {"nthread": 1} | ({} if "booster" in params else {"max_depth": 4})
+            booster = xgboost.train(base | params, matrix, 3, xgb_model=booster)
     return booster, data
 
 

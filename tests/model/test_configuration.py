@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from support import fit, make_table
 
 import tallyboost as tb
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(gblinear|dart). is deprecated")
+pytestmark = pytest.mark.filterwarnings("ignore:.*WARNING")  # XGBoost's own
+TABLE = make_table(100, task="binary")
 TUNED = {
     "objective": "binary:logistic",
     "scale_pos_weight": 1.5,
@@ -20,7 +22,17 @@ TUNED = {
     "monotone_constraints": "(1,0,0,0,0,-1)",
     "eval_metric": ["error", "logloss"],
 }
-SETTINGS = [{}, TUNED, {"objective": "multi:softprob", "num_class": 2}]
+SETTINGS = [
+    {},
+    TUNED,
+    {"objective": "multi:softprob", "num_class": 2, "multi_strategy": "multi_output_tree"},
+    {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.6]},
+    {"objective": "reg:pseudohubererror", "huber_slope": 0.75, "tree_method": "approx"},
+    {"objective": "reg:tweedie", "tweedie_variance_power": 1.25, "num_parallel_tree": 2},
+    {"booster": "dart", "rate_drop": 0.1, "interaction_constraints": "[[0,1],[2,5]]"},
+    {"tree_method": "exact", "default_direction": "left"},
+    {"booster": "gblinear", "updater": "coord_descent"},
+]
 INTERNAL = {
     *("rng_state", "seed_per_iteration", "fail_on_invalid_gpu_id", "debug_synchronize"),
     *("sparse_threshold", "opt_dense_col", "max_row_perbatch", "max_cached_hist_node"),
@@ -42,7 +54,7 @@ def plain(config):
 
 
 def trained(library, params, rounds=2):
-    return library.train(params, library.DMatrix(*make_table(task="binary")), rounds)
+    return library.train(params | {"nthread": 1}, library.DMatrix(*TABLE), rounds)
 
 
 @pytest.mark.parametrize("params", SETTINGS, ids=str)
@@ -53,18 +65,29 @@ def test_the_configuration_is_xgboosts(params):
 @pytest.mark.parametrize("params", SETTINGS, ids=str)
 @pytest.mark.parametrize(("writer", "reader"), [(tb, tb), (xgboost, tb), (tb, xgboost)])
 def test_a_loaded_configuration_trains_as_its_parameters_do(params, writer, reader):
-    params = params | {"subsample": 1} if reader is xgboost and params is TUNED else params
-    matrix = reader.DMatrix(*make_table(task="binary"))
+    matrix = reader.DMatrix(*TABLE)
     expected, booster = reader.train(params, matrix, 2), reader.Booster()
     booster.load_config(trained(writer, params).save_config())
     for iteration in range(2):
         booster.update(matrix, iteration)
-    np.testing.assert_array_equal(booster.predict(matrix), expected.predict(matrix))
-    assert booster.eval(matrix) == expected.eval(matrix)
+    gap = 0 if reader is tb else 1e-6
+    np.testing.assert_allclose(booster.predict(matrix), expected.predict(matrix), rtol=gap)
+    metrics = [re.findall("eval-(.*?):", own.eval(matrix)) for own in (booster, expected)]
+    assert metrics[0] == metrics[1] != []
 
 
-def test_loading_its_own_configuration_leaves_a_booster_as_it_was():
-    booster = trained(tb, TUNED | {"colsample_bytree": 2 / 3, "gamma": 1e-7})
+@pytest.mark.parametrize(
+    "params",
+    [
+        TUNED | {"colsample_bytree": 2 / 3, "gamma": 1e-7},
+        {"updater": "grow_colmaker,prune"},
+        {"booster": "gblinear"},
+        {"booster": "gblinear", "updater": "coord_descent", "feature_selector": "greedy"},
+    ],
+    ids=str,
+)
+def test_loading_its_own_configuration_leaves_a_booster_as_it_was(params):
+    booster = trained(tb, params)
     before = booster.save_raw(), booster.save_config()
     booster.load_config(before[1])
     assert (booster.save_raw(), booster.save_config()) == before

@@ -10,7 +10,13 @@ import numpy as np
 from tallyboost.boosting.objectives import find_objective
 from tallyboost.boosting.state import State
 from tallyboost.errors import XGBoostError
-from tallyboost.model.writing import XGBOOST_VERSION, model_shape, write_numbers
+from tallyboost.model.writing import (
+    XGBOOST_VERSION,
+    encode_json,
+    model_shape,
+    objective_entry,
+    write_numbers,
+)
 from tallyboost.params import FIELDS, NOT_YET, OF_THE_MODEL, Params, parse
 
 _SECTIONS = {
@@ -95,6 +101,12 @@ def _sections(params: Params, features: list[str]) -> dict[str, dict[str, str]]:
     }
 
 
+def _twister(params: Params) -> str:
+    """Only for XGBoost, which takes its generator's state from a configuration and not the seed."""
+    state: Any = np.random.RandomState(params.seed % 2**32).get_state()
+    return " ".join(map(str, [*state[1].tolist(), state[2]]))
+
+
 def write_config(state: State) -> str:
     params = state.params
     model = state.model() if state.has_model or state.shape else None
@@ -115,7 +127,7 @@ def write_config(state: State) -> str:
         ]
 
     kind = "gblinear" if linear else "gbtree"
-    sections["generic_param"] |= {"device": params.wanted_device, "rng_state": ""}
+    sections["generic_param"] |= {"device": params.wanted_device, "rng_state": _twister(params)}
     sections["learner_train_param"] |= {"booster": kind, "num_target": str(params.num_target or 1)}
     sections[f"{kind}_train_param"]["updater"] = updater
     if linear:
@@ -133,6 +145,7 @@ def write_config(state: State) -> str:
         metrics = (objective.default_metric(params),)
     if params.base_score is not None:
         given["boost_from_average"] = "0"
+    options = model.objective_options if model else objective.sections(params)
     shape = model_shape(model) if model else given | {"num_feature": "0"}
     learner = part("generic_param", "learner_train_param") | {
         "gradient_booster": booster | {"name": kind},
@@ -141,10 +154,10 @@ def write_config(state: State) -> str:
         }
         | {"boost_from_average": given["boost_from_average"]},
         "metrics": listed(metrics),
-        "objective": {"name": objective.name, **objective.sections(params)},
+        "objective": objective_entry(objective.name, options),
     }
     document = {"learner": learner, "version": XGBOOST_VERSION}
-    return msgspec.json.encode(document, order="sorted").decode()
+    return encode_json(document, "sorted").decode()
 
 
 def _entries(part: Any) -> Iterator[tuple[str, Any]]:

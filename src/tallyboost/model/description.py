@@ -125,8 +125,15 @@ def split_values(model: Ensemble, features: Features, name: str) -> NDArray[np.f
 
 def _decimals(values: NDArray[Any]) -> NDArray[np.float64]:
     """Each float32 as the float64 of its shortest digits: 0.3, not 0.30000001192."""
-    with np.printoptions(legacy=False):
-        return np.array(list(map(float, values.astype(np.float32).astype(str).tolist())))
+    exact = shortest = values.astype(np.float64)
+    with np.errstate(all="ignore"):  # zeros and infinities stay as they are
+        exponents = np.floor(np.log10(abs(exact)))
+        for digits in (9, 8, 7, 6):
+            places = digits - 1 - exponents
+            up, down = 10 ** places.clip(0), 10 ** (-places).clip(0)
+            rounded = np.rint(exact * up / down) * down / up
+            shortest = np.where(rounded.astype(np.float32) == exact, rounded, shortest)
+    return shortest
 
 
 def node_table(model: Ensemble, features: Features) -> Any:

@@ -1,4 +1,4 @@
-"""Reads XGBoost's JSON and UBJSON models, and checks all that a kernel will rely on."""
+"""Reads XGBoost's JSON, UBJSON and old binary models, and checks all that a kernel will rely on."""
 
 import json
 import re
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.binning import MAX_CODE
 from tallyboost.formulas.bundles import ALL_TARGETS
-from tallyboost.model import ubjson
+from tallyboost.model import legacy, ubjson
 from tallyboost.model.ensemble import Ensemble, Linear
 from tallyboost.model.forest import EMPTY, NODE, Forest
-from tallyboost.model.schema_format import ATTRIBUTE, read_schema
+from tallyboost.model.schema_format import ATTRIBUTE, read_categories, read_schema
+from tallyboost.model.writing import BIASES
 
 MAX_FEATURES, MAX_TARGETS = 2**28, 2**20
 _COLUMNS = {
@@ -53,7 +54,7 @@ class _Trees(msgspec.Struct):
 class _Learner(msgspec.Struct):
     learner_model_param: _Shape
     gradient_booster: dict[str, Any]
-    objective: dict[str, str | dict[str, str]]
+    objective: dict[str, Any]
     attributes: dict[str, str] = {}
     feature_names: list[str] = []
     feature_types: list[str] = []
@@ -61,6 +62,7 @@ class _Learner(msgspec.Struct):
 
 class _Document(msgspec.Struct):
     learner: _Learner
+    version: tuple[int, ...] = ()
 
 
 def _require(condition: Any, complaint: str) -> None:
@@ -75,13 +77,22 @@ def _has_vectors(tree: dict[str, Any]) -> bool:
 def _read_vectors(tree: dict[str, Any], n_targets: int) -> NDArray[np.float32]:
     _require(int(tree["tree_param"]["size_leaf_vector"]) == n_targets, "its leaves are miscounted")
     is_leaf = np.asarray(tree["left_children"]) < 0
-    leaves = np.asarray(tree["leaf_weights"], np.float32).reshape(-1, n_targets)
-    places = np.asarray(tree["right_children"])[is_leaf]
-    _require(np.array_equal(np.sort(places), np.arange(len(leaves))), "it has a stray leaf")
-    weights = np.asarray(tree["base_weights"], np.float32).reshape(len(is_leaf), -1)
+    weights = np.asarray(tree["base_weights"], np.float32)
+    width, extra = divmod(weights.size, len(is_leaf))
+    _require(0 < width <= n_targets and not extra, "its base_weights are miscounted")
+    weights = weights.reshape(-1, width)
+    if "leaf_weights" in tree:
+        leaves = np.asarray(tree["leaf_weights"], np.float32)
+        places = np.asarray(tree["right_children"], np.int64)[is_leaf]
+        _require(leaves.shape == (len(places) * n_targets,), "its leaf_weights are miscounted")
+        _require(np.array_equal(np.sort(places), np.arange(len(places))), "it has a stray leaf")
+        leaves = leaves.reshape(-1, n_targets)[places]
+    else:  # until XGBoost 3.1
+        _require(width == n_targets, "its base_weights are miscounted")
+        leaves = weights[is_leaf]
     vectors = np.zeros((len(is_leaf), 2, n_targets), np.float32)
-    vectors[is_leaf, 0] = leaves[places]
-    vectors[:, 1, : weights.shape[1]] = weights  # fewer, if splits saw a projection of the targets
+    vectors[is_leaf, 0] = leaves
+    vectors[:, 1, :width] = weights  # fewer, if splits saw a projection of the targets
     return vectors.ravel()
 
 
@@ -89,7 +100,9 @@ def _read_tree(index: int, tree: dict[str, Any], n_features: int) -> NDArray[Any
     if _has_vectors(tree):
         is_leaf = np.asarray(tree["left_children"]) < 0
         rights = np.where(is_leaf, -1, tree["right_children"])
-        tree = tree | {"right_children": rights, "base_weights": np.zeros(len(rights))}
+        zeros = np.zeros(len(rights))
+        tree = {"loss_changes": zeros, "sum_hessian": zeros} | tree  # older files have neither
+        tree |= {"right_children": rights, "base_weights": zeros}
     nodes = np.zeros(len(tree["left_children"]), NODE)
     _require(len(nodes) == int(tree["tree_param"]["num_nodes"]) > 0, f"tree {index} lacks nodes")
     for field, key in _COLUMNS.items():
@@ -97,8 +110,7 @@ def _read_tree(index: int, tree: dict[str, Any], n_features: int) -> NDArray[Any
         _require(column.shape == nodes.shape, f"{key} of tree {index} has the wrong length")
         whole = NODE[field].kind == "i"
         _require(column.dtype.kind in ("biu" if whole else "iuf"), f"{key} holds the wrong type")
-        with np.errstate(over="ignore"):
-            nodes[field] = column
+        nodes[field] = column
         _require(not whole or (nodes[field] == column).all(), f"{key} is out of range")
     nodes["missing_left"] = nodes["missing_left"] != 0
     splits = nodes[nodes["left"] != -1]
@@ -165,8 +177,17 @@ def _read_linear(stored: dict[str, Any], n_features: int, n_targets: int) -> Lin
     return Linear(weights.reshape(-1, n_targets), n_rounds)
 
 
+def _read_options(objective: dict[str, Any]) -> dict[str, Any]:
+    sections = {key: part for key, part in objective.items() if isinstance(part, dict)}
+    biases = {key: np.array(objective[key], np.float32) for key in BIASES if key in objective}
+    _require(all(own.ndim == 1 for own in biases.values()), "its position biases are not lists")
+    return msgspec.convert(sections, dict[str, dict[str, str]]) | biases
+
+
+@np.errstate(over="ignore")
 def _read_document(document: Any) -> Ensemble:
-    learner = msgspec.convert(document, _Document, strict=False).learner
+    document = msgspec.convert(document, _Document, strict=False)
+    learner = document.learner
     booster, shape = learner.gradient_booster, learner.learner_model_param
     kind, n_targets = booster["name"], max(shape.num_class, shape.num_target)
     _require(kind in ("gbtree", "dart", "gblinear"), f"its booster {kind!r} is unknown")
@@ -183,13 +204,13 @@ def _read_document(document: Any) -> Ensemble:
     schema, forest = read_schema(
         shape.num_feature,
         learner.feature_types,
-        stored.cats.get("enc", []),
+        read_categories(stored.cats.get("enc", []), document.version),
         learner.attributes.pop(ATTRIBUTE, None),
         _read_forest(stored, shape.num_feature, n_targets),
     )
     return Ensemble(
         objective=str(learner.objective["name"]),
-        objective_options={k: v for k, v in learner.objective.items() if isinstance(v, dict)},
+        objective_options=_read_options(learner.objective),
         base_score=np.resize(base_score, n_targets),
         schema=schema,
         n_classes=shape.num_class,
@@ -203,8 +224,10 @@ def _read_document(document: Any) -> Ensemble:
 
 
 def read_model(content: bytes, origin: str) -> Ensemble:
-    """Tells the two formats apart by content; `origin` names it in errors."""
+    """Tells the formats apart by content; `origin` names it in errors."""
     try:
+        if legacy.SIGNATURE.match(content):
+            return _read_document(legacy.decode(content))
         if re.match(rb"\{[iUIlL]", content):
             return _read_document(ubjson.decode(content))
         _require(content, "it is empty")

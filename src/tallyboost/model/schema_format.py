@@ -2,12 +2,14 @@
 
 import dataclasses
 import itertools
+import warnings
 from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyboost import config
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.binning import MAX_CODE
 from tallyboost.formulas.primitives import FLOAT_MAX
@@ -86,13 +88,23 @@ def write_categories(schema: Schema) -> dict[str, Any]:
     return {"enc": columns, "feature_segments": segments, "sorted_idx": np.concatenate(orders)}
 
 
-def _read_values(column: dict[str, Any]) -> NDArray[Any]:
+def _read_values(feature: int, column: dict[str, Any], version: tuple[int, ...]) -> NDArray[Any]:
     if "offsets" in column:
         text = (
             np.asarray(column.get("utf8_bytes", column.get("values")), np.int64)
             .astype("u1")
             .tobytes()
         )
+        if version < (3, 4) and not text.isascii():  # pandas' characters were counted as bytes
+            if config.current.get().verbosity:
+                warnings.warn(
+                    f"XGBoost before 3.4 may have garbled the categories of feature {feature}, "
+                    "which are not all ASCII, so they are matched by code. Give that column the "
+                    "categories it had in training, in the same order.",
+                    UserWarning,
+                    stacklevel=2,
+                )
+            return np.empty(0, object)
         edges = np.asarray(column["offsets"], np.int64)
         if (np.diff(edges) < 0).any():
             raise XGBoostError("the offsets of its categories are out of order")
@@ -100,6 +112,11 @@ def _read_values(column: dict[str, Any]) -> NDArray[Any]:
     if column["type"] not in _INTEGERS:
         raise XGBoostError("it has categories that are neither integers nor text")
     return np.array(column["values"], np.int64).reshape(-1).astype(_INTEGERS[column["type"]])
+
+
+def read_categories(columns: list[Any], version: tuple[int, ...]) -> list[NDArray[Any]]:
+    """Each feature's values by code, if it has any."""
+    return [_read_values(feature, column, version) for feature, column in enumerate(columns)]
 
 
 def read_schema(
@@ -111,7 +128,7 @@ def read_schema(
         0 <= feature < n_features for feature in (*record.seen, *record.origins)
     ):
         raise XGBoostError("its categories or origins do not match its features")
-    values = {f: own for f, own in enumerate(map(_read_values, columns)) if len(own)}
+    values = {f: own for f, own in enumerate(columns) if len(own)}
     split_on = forest.nodes["feature"][forest.nodes["n_members"] > 0].tolist()
     declared = [feature for feature, kind in enumerate(kinds) if kind == "c"]
     categories = {}

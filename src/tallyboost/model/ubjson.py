@@ -39,6 +39,8 @@ def _write(value: Any, out: bytearray) -> None:
             _write(member, out)
     elif isinstance(value, str):
         out += b"S" + _text(value)
+    elif isinstance(value, float):
+        out += b"d" + _STRUCTS[b"d"].pack(value)
     else:
         out += _long(value)
 
@@ -49,7 +51,7 @@ def encode(document: dict[str, Any]) -> bytearray:
     return out
 
 
-class _Reader:
+class Cursor:
     def __init__(self, content: bytes) -> None:
         self.content, self.position = content, 0
 
@@ -59,6 +61,8 @@ class _Reader:
             raise XGBoostError(f"it is cut short after {len(self.content)} bytes")
         return self.content[start : self.position]
 
+
+class _Reader(Cursor):
     def skip(self, marker: bytes) -> bool:
         found = self.content.startswith(marker, self.position)
         self.position += found

@@ -1,6 +1,6 @@
 """Writes XGBoost's JSON and UBJSON models."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from tallyboost.model.forest import Forest
 from tallyboost.model.schema_format import write_categories, write_schema
 
 XGBOOST_VERSION = [3, 5, 0]
+BIASES = "ti+", "tj-"  # of positions, which unbiased ranking learns
 NO_PARENT = 2**31 - 1
 DELETED = 2**31 - 1  # the feature of a node that pruning has cut off
 
@@ -104,6 +105,20 @@ def model_shape(model: Ensemble) -> dict[str, str]:
     }
 
 
+def objective_entry(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """XGBoost demands the biases of unbiased ranking, even before there are any."""
+    entry = {"name": name, **options}
+    if options.get("lambdarank_param", {}).get("lambdarank_unbiased") == "1":
+        entry |= {key: options.get(key, np.empty(0, np.float32)) for key in BIASES}
+    return entry
+
+
+def encode_json(document: dict[str, Any], order: Literal["sorted"] | None = None) -> bytes:
+    return msgspec.json.encode(
+        document, enc_hook=lambda array: msgspec.Raw(write_numbers(array)), order=order
+    )
+
+
 def _document(model: Ensemble) -> dict[str, Any]:
     about_schema, forest = write_schema(model.schema, model.forest)
     if model.linear is None:
@@ -117,7 +132,7 @@ def _document(model: Ensemble) -> dict[str, Any]:
         "feature_types": model.feature_types or [],
         "gradient_booster": booster,
         "learner_model_param": model_shape(model),
-        "objective": {"name": model.objective, **model.objective_options},
+        "objective": objective_entry(model.objective, model.objective_options),
     }
     return {"learner": learner, "version": XGBOOST_VERSION}
 
@@ -127,5 +142,4 @@ def write_model(model: Ensemble, raw_format: str) -> bytearray:
         return ubjson.encode(_document(model))
     if raw_format != "json":
         raise XGBoostError(f"raw_format is {raw_format!r}; it can be 'ubj' or 'json'.")
-    encoder = msgspec.json.Encoder(enc_hook=lambda array: msgspec.Raw(write_numbers(array)))
-    return bytearray(encoder.encode(_document(model)))
+    return bytearray(encode_json(_document(model)))
