@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -141,9 +140,14 @@ def _as_json(tree: list[Node], names: list[str], with_stats: bool) -> str:
     return "".join(parts)
 
 
+def _visible(text: str) -> str:
+    """With control codes spelt out, but for the newline."""
+    return re.sub(r"[\x00-\t\x0b-\x1f]", lambda found: json.dumps(found[0])[1:-1], text)
+
+
 def _dot_text(text: str) -> str:
-    """In a label, Graphviz reads backslashes and HTML's entities. Control codes are spelt out."""
-    text = re.sub(r"[\x00-\t\x0b-\x1f]", lambda found: json.dumps(found[0])[1:-1], text)
+    """In a label, Graphviz reads backslashes and HTML's entities."""
+    text = _visible(text)
     return re.sub(r"&(?=#?\w+;)", "&amp;", json.dumps(text, ensure_ascii=False)[1:-1])
 
 
@@ -222,18 +226,22 @@ def dump(model: Ensemble, features: Features, with_stats: bool, dump_format: str
     return [_as_dot(tree, list(map(label, tree)), with_stats, style) for tree in trees]
 
 
-def _wrapped(text: str) -> str:
-    lines = (
-        textwrap.wrap(line, LINE, expand_tabs=False, replace_whitespace=False)
-        for line in text.split("\n")
-    )
-    return "\n".join(map("\n".join, lines))
+def wrapped(text: str, width: int = LINE) -> str:
+    """On short lines, broken at spaces and underscores where there are any."""
+    lines = []
+    for line in _visible(text).split("\n"):
+        while len(line) > width:
+            end = 1 + max(line.rfind(mark, width // 2, width) for mark in " _-") or width
+            lines.append(line[:end])
+            line = line[end:]
+        lines.append(line)
+    return "\n".join(lines)
 
 
 def _caption(model: Ensemble, node: Node, names: list[str]) -> str:
     if node.kind == "leaf":
         return "leaf=" + _leaf(node.value, ",\n")
-    name = _wrapped(names[node.feature])
+    name = wrapped(names[node.feature])
     if node.kind != "c":
         return _question(node, name + "\n" * ("\n" in name and node.kind != "i"))
     known, shown = model.schema.categories[node.feature].values, node.value[:MOST_NAMED]
@@ -241,7 +249,7 @@ def _caption(model: Ensemble, node: Node, names: list[str]) -> str:
         shown = [str(known[int(code)]) if int(code) < len(known) else code for code in shown]
     if len(node.value) > MOST_NAMED:
         shown.append(f"and {len(node.value) - MOST_NAMED} more")
-    members = _wrapped(f"{{{', '.join(shown)}}}")
+    members = wrapped(f"{{{', '.join(shown)}}}")
     return name + (":\n" if len(name + members) > LINE else ":") + members
 
 
