@@ -69,6 +69,20 @@ def test_the_formulas_for_a_gpu_equal_the_cpus_own_loops(monkeypatch, device, ta
     assert outcome(task, device=device) == alone
 
 
+@pytest.mark.parametrize("options", [{}, MEAN])
+def test_queries_that_threads_share(monkeypatch, device, options):
+    data, label, qid = make_queries([30, 4500, 700])
+
+    def train(**more):
+        params = {"objective": "rank:ndcg", "max_depth": 2, **options, **more}
+        return tb.train(params, tb.DMatrix(data, label, qid=qid), 2).save_raw()
+
+    alone = train(nthread=1)
+    assert train(nthread=2) == alone
+    monkeypatch.setattr(sorting, "has_own_loops", lambda _: False)
+    assert train(device=device) == alone
+
+
 def test_group_sizes_are_a_ranks_own_and_ranks_must_agree_on_giving_them():
     data, label, _ = make_queries(SIZES)
 

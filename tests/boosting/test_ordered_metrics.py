@@ -115,6 +115,14 @@ def test_one_class_has_no_area(metric):
     assert math.isnan(area)
 
 
+@pytest.mark.parametrize("info", [{}, {"qid": []}])
+def test_no_rows_score_nan(device, info):
+    metrics = ["auc", "aucpr", "ndcg@2", "map", "pre", "ams@0", "cox-nloglik"]
+    params = {"eval_metric": metrics, "verbosity": 0, "device": device}
+    booster = tb.train(params, tb.DMatrix(np.eye(2), [0, 1]), 1)
+    assert booster.eval(tb.DMatrix(np.empty((0, 2)), [], **info)).count(":nan") == len(metrics)
+
+
 @pytest.mark.parametrize(
     ("metric", "message"),
     [

@@ -64,7 +64,8 @@ def _global_queries(ledger: Ledger) -> tuple[Ints, Ints, Ints]:
 class Lineup:
     """Without `by_query`, or without queries, every rank holds the whole table as one query.
 
-    A query's rows keep their global order, or follow `within(label)` and then that.
+    A query's rows keep their global order, or follow `within(label)` and then that. For a whole
+    table, `within` must not tie.
     """
 
     def __init__(self, ledger: Ledger, by_query: bool, within: Within | None = None) -> None:
@@ -99,7 +100,8 @@ class Lineup:
 
         order = None
         if within is not None:
-            order = np.lexsort((within(columns[3]), columns[0]))
+            keys = within(columns[3])
+            order = np.lexsort((keys, columns[0])) if by_query else np.argsort(keys)
         elif (columns[0][1:] < columns[0][:-1]).any():
             order = np.argsort(columns[0], kind="stable")
         self._places: list[Array] = []

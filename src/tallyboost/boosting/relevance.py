@@ -37,7 +37,8 @@ def check_grades(label: Checked, name: str) -> None:
 
 
 def gains(label: Floats, exponential: bool) -> Floats:
-    return np.ldexp(np.float32(1), label.astype(np.int32)) - 1 if exponential else label
+    """2 ** label - 1, by writing the label as a float's exponent; or the label itself."""
+    return ((label.astype(np.int32) + 127) << 23).view(np.float32) - 1 if exponential else label
 
 
 def discounts(backend: Backend, count: int) -> Doubles:

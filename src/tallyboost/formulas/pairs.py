@@ -5,12 +5,12 @@ their gains times the difference of a *worth* that each has by its rank; for MAP
 worth for pairs that are now in the right order and another for those in the wrong one.
 
 Top-k pairs are computed from both ends, so that each row adds up its own pulls in a fixed order
-and no thread writes to another's row. Random pairs are added as integers.
+and no thread writes to another's row.
 """
 
 from typing import Any, NamedTuple
 
-from tallyboost.formulas.bundles import Round, Rows
+from tallyboost.formulas.bundles import Rows
 from tallyboost.formulas.curves import LN2, log_growth
 from tallyboost.formulas.elementary import clip, exp, log
 from tallyboost.formulas.primitives import (
@@ -18,23 +18,19 @@ from tallyboost.formulas.primitives import (
     Int,
     Real,
     at,
-    atomic_add,
     compiled,
     f32,
     f64,
     fma,
     i32,
     i64,
-    u64,
 )
-from tallyboost.formulas.sampling import mix, round_key
 from tallyboost.formulas.sorting import Order, before, bounds, place_at
 
 BLOCK = 16  # rows that take their partners in step
 SCORE, ODDS, GAIN, RIGHT, WRONG, PLUS, MINUS = range(7)
 GRADIENT, HESSIAN, FORCE, COST_PLUS, COST_MINUS = range(5)
 WIDEST_GAP = f32(36.8)  # where the slope of the sigmoid has fallen to 1e-16
-PAIRS = 0x70616972  # the purpose of the random numbers
 
 
 class Duel(NamedTuple):
@@ -53,16 +49,6 @@ class Blocks(NamedTuple):
     sums: Array  # float32 [GRADIENT to FORCE, or to COST_MINUS; block * BLOCK]
 
 
-class Draws(NamedTuple):
-    by_label: Array  # int32 [index]: the places of each query, in order of label
-    peers: Array  # int32 [2, index]: the start and stop of the indexes with this label
-    slot_of: Array  # int32 [place]
-    first_rows: Array  # int64 [query]: global, to key the random numbers
-    steps: Array  # float64 [query]: what turns a pull into an integer
-    sums: Array  # int64 [channel * place]: gradient, hessian and perhaps two costs
-    n_pairs: int
-
-
 @compiled
 def write_traits(
     _: Int, slot: Int, duel: Duel, scores: Array, gain: Array, trust: Array, slot_of: Array
@@ -75,8 +61,8 @@ def write_traits(
     traits[ODDS, at(slot)] = exp(score - best)
     if traits.shape[0] > PLUS:
         for side in range(2):
-            is_tracked = place - start < trust.shape[1]
-            traits[PLUS + side, at(slot)] = trust[side, place - start] if is_tracked else f32(0)
+            is_early = place - start < trust.shape[1]
+            traits[PLUS + side, at(slot)] = trust[side, place - start] if is_early else f32(0)
     if len(slot_of) > 0:
         slot_of[at(place)] = i32(slot)
 
@@ -103,11 +89,16 @@ def traits_at(traits: Array, slot: Int) -> Any:
 
 @compiled
 def manner_of(duel: Duel, start: Int, stop: Int) -> tuple[Real, Real, Int]:
-    """A query's slope and floor for damping by gap, and whether its pairs need the long way."""
+    """A query's slope and floor for damping by gap, and whether all pairs need the long way."""
     spread = duel.traits[SCORE, at(start)] - duel.traits[SCORE, at(stop - 1)]
     damps = duel.damps_gaps != 0 and spread != f32(0)
-    is_long = duel.traits.shape[0] > PLUS or spread > WIDEST_GAP
-    return f32(1) if damps else f32(0), f32(0.01) if damps else f32(1), is_long
+    return f32(1) if damps else f32(0), f32(0.01) if damps else f32(1), spread > WIDEST_GAP
+
+
+@compiled
+def is_tracked(traits: Any) -> Int:
+    """Whether a row's position has a bias, so that pairs with it need the long way."""
+    return traits[PLUS] + traits[MINUS] > f32(0)
 
 
 @compiled
@@ -161,13 +152,14 @@ def pull_row(_: Int, index: Int, duel: Duel, blocks: Blocks) -> None:
     start, stop = duel.order.starts[query], duel.order.starts[query + 1]
     if slot >= stop:
         return
-    slope, floor, is_long = manner_of(duel, start, stop)
+    slope, floor, is_wide = manner_of(duel, start, stop)
     own, top, is_flat = traits_at(duel.traits, slot), i32(duel.top), duel.is_flat != 0
     g = h = force = plus = minus = f32(0)
     for partner in range(i64(blocks.table[block, 1]), i64(blocks.table[block, 2])):
+        other = traits_at(duel.traits, partner)
         g, h, force, plus, minus = add_pull(
-            (g, h, force, plus, minus), own, traits_at(duel.traits, partner), i32(slot - start),
-            i32(partner - start), top, is_flat, slope, floor, is_long,
+            (g, h, force, plus, minus), own, other, i32(slot - start), i32(partner - start), top,
+            is_flat, slope, floor, is_wide or is_tracked(other),
         )  # fmt: skip
     sums = blocks.sums
     sums[GRADIENT, index], sums[HESSIAN, index], sums[FORCE, index] = g, h, force
@@ -211,59 +203,6 @@ def write_top_pair(
     if 2 * (place - start) < costs.shape[0]:
         for side in range(2):
             costs[2 * (place - start) + side, query] = blocks.sums[COST_PLUS + side, index]
-
-
-@compiled
-def _add_whole(draws: Draws, channel: Int, place: Int, value: Real, step: Real, most: Real) -> None:
-    whole = i64(clip(f64(value) * step, -most, most))
-    atomic_add(draws.sums, channel * len(draws.slot_of) + place, whole)
-
-
-@compiled
-def pull_at_random(_: Int, index: Int, duel: Duel, draws: Draws, round_: Round) -> None:
-    """Pairs one row with some that are drawn evenly from those of another label."""
-    query, start, stop = bounds(duel.order, index)
-    first_peer, n_peers = draws.peers[0, index], draws.peers[1, index] - draws.peers[0, index]
-    if n_peers == stop - start:
-        return
-    place, key = i64(draws.by_label[index]), mix(round_key(round_, PAIRS), draws.first_rows[query])
-    slot = i64(draws.slot_of[place])
-    own, step = traits_at(duel.traits, slot), draws.steps[query]
-    most = 2.0**62 / (f64(stop - start) * f64(draws.n_pairs))
-    slope, floor, is_long = manner_of(duel, start, stop)
-    for draw in range(draws.n_pairs):
-        chance = i64(mix(key, (draw << 31) + place - start) >> u64(32))
-        pick = start + ((chance * (stop - start - n_peers)) >> 32)
-        partner = i64(draws.by_label[pick if pick < first_peer else pick + n_peers])
-        other_slot = i64(draws.slot_of[partner])
-        other = traits_at(duel.traits, other_slot)
-        wins, force, bend, cost = pull(
-            own, other, slot < other_slot, duel.is_flat != 0, slope, floor, is_long
-        )
-        winner, loser = place if wins else partner, partner if wins else place
-        _add_whole(draws, 0, winner, -force, step, most)
-        _add_whole(draws, 0, loser, force, step, most)
-        _add_whole(draws, 1, winner, force * bend, step, most)
-        _add_whole(draws, 1, loser, force * bend, step, most)
-        if duel.traits.shape[0] > PLUS:
-            _add_whole(draws, 2, winner, cost * (other[MINUS] if wins else own[MINUS]), step, most)
-            _add_whole(draws, 3, loser, cost * (own[PLUS] if wins else other[PLUS]), step, most)
-
-
-@compiled
-def write_drawn_pair(
-    _: Int, place: Int, order: Order, draws: Draws, factors: Array, costs: Array, pairs: Array
-) -> None:
-    """Also clears the sums."""
-    query, start, _ = bounds(order, place)
-    n_places, unit = len(draws.slot_of), 1.0 / draws.steps[at(query)]
-    for channel in range(2 if costs.shape[0] == 0 else 4):
-        value = f64(draws.sums[at(channel * n_places + place)]) * unit
-        draws.sums[at(channel * n_places + place)] = 0
-        if channel < 2:
-            pairs[0, at(2 * place + channel)] = f32(value * factors[at(query)])
-        elif 2 * (place - start) < costs.shape[0]:
-            costs[2 * (place - start) + channel - 2, query] = f32(value)
 
 
 @compiled

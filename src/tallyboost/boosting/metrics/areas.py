@@ -112,12 +112,13 @@ class Area(Metric):
         label, mass, factors = map(backend.adopt, (lineup.label, mass, factors))
         curve_for = functools.cache(lambda count: _Curve(lineup, count, mass))
         batches = [range(n_targets)[at : at + together] for at in range(0, n_targets, together)]
+        pages = [page.prediction for page in ledger.pages]
         plan, tally = [(own, curve_for(len(own))) for own in batches], Tally(backend, n_targets)
 
         def add() -> None:
             for targets, curve in plan:
                 own = slice(targets.start, targets.stop)
-                scores = lineup.gather([page.prediction[own] for page in ledger.pages])
+                scores = lineup.gather([page[own] for page in pages])
                 if of_classes:
                     curve.trace(scores, label[0], targets.start)
                 else:
@@ -185,9 +186,10 @@ class Significance(Metric):
         cut = 0 if top == n_rows else min(top, n_rows - 1)
         curve, tally = _Curve(lineup, 1, backend.adopt(mass)), Tally(backend)
         label = backend.adopt((lineup.label[0] > 0.5).astype(np.float32))
+        pages = [page.prediction for page in ledger.pages]
 
         def add() -> None:
-            curve.trace(lineup.gather([page.prediction for page in ledger.pages]), label)
+            curve.trace(lineup.gather(pages), label)
             known = *curve.parts, unit, cut, tally.sums
             backend.each(curves.raise_significance, 1, 1 if cut else n_rows - 1, *known)
 

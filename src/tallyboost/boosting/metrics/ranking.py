@@ -136,9 +136,10 @@ class PartialLikelihood(Metric):
         sets, tally = ledger.keep(RiskSets, lambda: RiskSets(ledger)), Tally(ledger.backend)
         n_events = int((sets.lineup.label > 0).sum())
         factor = power_below(FULL / 64 / max(n_events, 1))  # no term reaches 256
+        pages = [page.prediction for page in ledger.pages]
 
         def add() -> None:
-            risks = sets.add_up([page.prediction for page in ledger.pages], are_margins=False)
+            risks = sets.add_up(pages, are_margins=False)
             known = sets.label, sets.last_tied, sets.at_risk, factor
             tally.add(hazards.event_surprise, len(risks), risks, *known)
 

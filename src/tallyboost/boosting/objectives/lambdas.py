@@ -16,8 +16,9 @@ from tallyboost.boosting.runner import Runner
 from tallyboost.boosting.sums import Sums, Term
 from tallyboost.formulas import pairs as formulas
 from tallyboost.formulas.bundles import Round, Rows
-from tallyboost.formulas.pairs import BLOCK, Blocks, Draws, Duel
+from tallyboost.formulas.pairs import BLOCK, Blocks, Duel
 from tallyboost.formulas.primitives import FLOAT_MAX, Array
+from tallyboost.formulas.random_pairs import Draws, pull_at_random, write_drawn_pair
 from tallyboost.params import NOT_SET, Params
 from tallyboost.tables.info import Floats
 
@@ -25,6 +26,8 @@ TOP = 32  # rows that are paired with all others, unless set; also random pairs'
 LEAST_SPAN = 256  # partners that a top row takes in one go
 LEAST_BIAS = 1e-16
 SIDES = "ti+", "tj-"
+LEARNT = "learnt"
+"""Keys what the ledger keeps of an objective's state, under its names in a model file."""
 
 
 def count_pairs(params: Params) -> int:
@@ -36,7 +39,7 @@ def count_pairs(params: Params) -> int:
 class Biases:
     """Unbiased LambdaMART's (Hu and others, 2019) two biases for each early position of a query.
 
-    `learned` holds them between rounds, in float32 as a model file does.
+    `learnt` holds them between rounds, in float32 as a model file does.
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class Biases:
     ) -> None:
         backend, self._backend, self._count = ledger.backend, ledger.backend, count
         self._power = 1 / (1 + float(np.float32(params.lambdarank_bias_norm)))
-        self.learned: dict[str, Floats] = ledger.keep("learned", dict)
+        self.learnt: dict[str, Floats] = ledger.keep(LEARNT, dict)
         self.trust = backend.empty((2, count), np.float32)
         self.costs = backend.zeros((2 * count, len(scales)), np.float32)
         weight = backend.adopt((scales * lineup.is_counted).astype(np.float32))
@@ -55,7 +58,7 @@ class Biases:
     def send(self) -> None:
         biases = np.ones((2, self._count), np.float32)
         for side, own in zip(SIDES, biases, strict=True):
-            known = self.learned.get(side, own)[: self._count]
+            known = self.learnt.get(side, own)[: self._count]
             own[: len(known)] = known
         trust = np.divide(1, biases, out=np.zeros_like(biases), where=biases >= LEAST_BIAS)
         self._backend.write(self.trust, trust)
@@ -66,7 +69,7 @@ class Biases:
         for side, own in zip(SIDES, (costs[::2], costs[1::2]), strict=True):
             if own[0] >= LEAST_BIAS:
                 biases = [(max(cost, 0) / own[0]) ** self._power for cost in own]
-                self.learned[side] = np.minimum(biases, FLOAT_MAX).astype(np.float32)
+                self.learnt[side] = np.minimum(biases, FLOAT_MAX).astype(np.float32)
 
 
 class Lambdas(ABC):
@@ -207,6 +210,7 @@ class RandomPairs(Lambdas):
             first_rows=backend.adopt(lineup.first_rows),
             steps=backend.adopt(np.ldexp(0.5, np.frexp(room / n_pairs / lineup.sizes)[1])),
             sums=backend.zeros((4 if params.lambdarank_unbiased else 2) * len(label), np.int64),
+            own_sums=backend.zeros((2, len(label)), np.int64),
             n_pairs=n_pairs,
         )
         self._shares = backend.adopt(
@@ -214,8 +218,10 @@ class RandomPairs(Lambdas):
         )
 
     def _pull(self, pairs: list[Array], round_: Round) -> None:
-        duel, draws, lineup = self._duel, self._draws, self._lineup
-        self._backend.each(formulas.pull_at_random, 1, lineup.n_places, duel, draws, round_)
-        lineup.deliver(
-            pairs, formulas.write_drawn_pair, duel.order, draws, self._shares, self._biases.costs
-        )
+        backend, duel, draws, lineup = self._backend, self._duel, self._draws, self._lineup
+        if sorting.has_own_loops(backend):
+            n_tasks = divide_up(lineup.n_places, cpu_pairs.TILE)
+            backend.launch(cpu_pairs.pull_tile, n_tasks, duel, draws, round_)
+        else:
+            backend.each(pull_at_random, 1, lineup.n_places, duel, draws, round_, False)
+        lineup.deliver(pairs, write_drawn_pair, duel.order, draws, self._shares, self._biases.costs)
