@@ -1,4 +1,4 @@
-"""Models of every shape, trained by XGBoost, for the tests of files and descriptions."""
+"""Models of every shape, for the tests of files and descriptions."""
 
 import functools
 
@@ -49,18 +49,18 @@ def typed_table(rows=600):
 
 
 @functools.cache
-def peer(kind):
-    """XGBoost's booster, and the table it learnt."""
+def peer(kind, library=xgboost):
+    """The library's booster, and the table it learnt."""
     form, width, stages = KINDS[kind]
     task = "classes" if "num_class" in stages[0] else "regression"
     data, label = typed_table() if form == "frame" else make_table(task=task)
     if width > 1:
         label = np.column_stack([np.sin(label * (1 + k) / 2) + label for k in range(width)])
-    booster, matrix = None, xgboost.DMatrix(data, label)
+    booster, matrix = None, library.DMatrix(data, label)
     with xgboost.config_context(verbosity=0):
         for params in stages:
             base = {"nthread": 1} | ({} if "booster" in params else {"max_depth": 4})
-            booster = xgboost.train(base | params, matrix, 3, xgb_model=booster)
+            booster = library.train(base | params, matrix, 3, xgb_model=booster)
     return booster, data
 
 

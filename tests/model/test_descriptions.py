@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 from peers import KINDS, TREES, both
 from support import fit, make_table
 
@@ -115,12 +114,6 @@ def test_a_model_without_rounds_has_empty_descriptions():
     booster = fit(*make_table(), rounds=0)
     assert (booster.get_score(importance_type="gain"), booster.get_dump()) == ({}, [])
     assert booster.trees_to_dataframe().shape == (0, 12)
-
-
-def test_our_own_trees_are_described_as_xgboost_describes_them():
-    ours = fit(*make_table())
-    theirs = xgboost.Booster(model_file=ours.save_raw())
-    assert ours.get_dump(with_stats=True) == theirs.get_dump(with_stats=True)
 
 
 @pytest.mark.parametrize("name", NAMES)

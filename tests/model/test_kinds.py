@@ -46,6 +46,16 @@ def test_a_model_of_xgboosts_predicts_the_same_here_and_back_there(kind, raw_for
     assert tb.Booster(model_file=raw).save_raw() == ours.save_raw()
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_of_ours_predicts_and_reads_the_same_in_xgboost(kind):
+    ours, data = peer(kind, tb)
+    for raw_format in ("json", "ubj"):
+        theirs = xgboost.Booster(model_file=ours.save_raw(raw_format))
+        found = theirs.predict(xgboost.DMatrix(data))
+        np.testing.assert_allclose(found, ours.inplace_predict(data), atol=1e-5, strict=True)
+        assert theirs.get_dump(with_stats=True) == ours.get_dump(with_stats=True)
+
+
 @pytest.mark.parametrize("kind", ["pruned", "dart", "mixed", "vector forest", "linear classes"])
 def test_xgboost_continues_from_our_copy_as_from_its_own(kind):
     (ours, theirs), data = both(kind), peer(kind)[1]
