@@ -137,6 +137,23 @@ def test_an_upper_bound_means_survival_and_an_empty_one_is_infinite(run):
     np.testing.assert_allclose(predicted()["prediction"], expected, rtol=1e-6)
 
 
+def test_a_column_of_queries_means_ranking(run):
+    label = SIZE // 4
+    save(size=SIZE, city=CITY, y=label)
+    assert "valid-ndcg" in run(f"{TRAIN} --qid city --valid data.csv")
+    run(PREDICT)
+    matrix = tallyboost.DMatrix(SIZE[:, None], label, qid=CITY)
+    expected = tallyboost.train({"objective": "rank:ndcg"}, matrix, 20).predict(matrix)
+    np.testing.assert_allclose(predicted()["prediction"], expected, rtol=1e-6)
+
+
+def test_libsvm_has_its_own_queries(run):
+    lines = [f"{size // 4} qid:{row // 8} 0:{size + 1}" for row, size in enumerate(SIZE)]
+    Path("data.libsvm").write_text("\n".join(lines))
+    said = run("train data.libsvm --out model.json --rounds 5 --param objective=rank:pairwise")
+    assert "train-ndcg@32 1." in said
+
+
 def test_prediction_takes_columns_by_name_and_reads_categories_as_text(run):
     save(size=SIZE, city=CITY, y=(CITY == "007"))
     assert "Categorical: city." in run(TRAIN)
@@ -229,6 +246,7 @@ def test_a_warning_is_one_line(run):
         (f"{TRAIN} --quiet --param objective=reg:quantileerror", "needs quantile_alpha"),
         (f"{TRAIN} --param objective=survival:aft", "needs --upper"),
         (f"{TRAIN} --upper size --param objective=reg:gamma", "is for survival:aft"),
+        (f"{TRAIN} --param objective=rank:map", "needs --qid"),
         (f"{TRAIN} --upper name", "must hold numbers"),
         (f"{TRAIN} --param max_dept=3", "Did you mean 'max_depth'?"),
         (f"{TRAIN} --param max_depth", "NAME=VALUE"),

@@ -26,8 +26,9 @@ def test_real_tables(device, name):
         pytest.skip("set TALLYBOOST_TABLES to a folder of the tables in docs/benchmarks.md")
     frame = pytest.importorskip("pandas").read_parquet(path)
     quality = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "quality.py")
+    params = quality["TABLES"][name] | {"nthread": 1}
     ours, theirs = (
-        quality["holdout_loss"](library, frame, quality["TABLES"][name] | {"device": where}, 0)
+        quality["holdout_loss"](library, frame, params | {"device": where}, 0)
         for library, where in ((tb, device), (xgboost, "cpu"))
     )
     assert ours / theirs < 1.02

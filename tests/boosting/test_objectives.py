@@ -28,7 +28,7 @@ def intercept(booster):
 def train(library, data, info, params, rounds=4, **options):
     matrix, history = library.DMatrix(data, **info), {}
     options |= {"evals": [(matrix, "own")], "evals_result": history, "verbose_eval": False}
-    return library.train(params, matrix, rounds, **options), matrix, history["own"]
+    return library.train({"nthread": 1} | params, matrix, rounds, **options), matrix, history["own"]
 
 
 def assert_as_xgboost(data, info, params, device):

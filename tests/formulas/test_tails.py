@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from tallyboost.backends.devices import open_backend
-from tallyboost.formulas import aft
+from tallyboost.formulas.aft import EXTREME, LOGISTIC, NORMAL, judge
 from tallyboost.formulas.bundles import Rows
 from tallyboost.formulas.elementary import any_log, expm1, log1p, softplus, tanh
 from tallyboost.formulas.primitives import compiled, f32
@@ -22,7 +22,7 @@ def elementary(_, index, values, out):
 
 @compiled
 def verdict(_, row, rows, noise, out):
-    g, h, loss = aft.judge(rows, row, rows.margin[0, row], noise, f32(1))
+    g, h, loss = judge(rows, row, rows.margin[0, row], noise, f32(1))
     out[0, row], out[1, row], out[2, row] = g, h, loss
 
 
@@ -41,7 +41,7 @@ def test_elementary_functions_are_within_a_few_ulp_and_the_same_on_the_gpu(backe
     np.testing.assert_array_equal(*results)
 
 
-def judge(backend, noise, margin, lower, upper):
+def judged(backend, noise, margin, lower, upper):
     margin, bounds = (backend.adopt(np.array(v, "f4")) for v in ([margin], [lower, upper]))
     out = backend.empty((3, len(lower)), np.float32)
     rows = Rows(margin, margin, bounds, backend.empty(0, np.float32), 0)
@@ -55,9 +55,9 @@ INTERVALS = [(1, 1), (1, np.inf), (0, 1), (1, 1 + 2**-12), (1, 1 + 2**-8), (1, 1
 @pytest.mark.parametrize(
     ("noise", "law", "margins"),
     [
-        (aft.NORMAL, stats.norm, np.linspace(-30, 30, 81)),
-        (aft.LOGISTIC, stats.logistic, np.linspace(-30, 30, 81)),
-        (aft.EXTREME, stats.gumbel_l, np.linspace(-5, 30, 71)),
+        (NORMAL, stats.norm, np.linspace(-30, 30, 81)),
+        (LOGISTIC, stats.logistic, np.linspace(-30, 30, 81)),
+        (EXTREME, stats.gumbel_l, np.linspace(-5, 30, 71)),
     ],
 )
 def test_aft_derivatives_are_those_of_the_likelihood_deep_in_both_tails(
@@ -73,17 +73,17 @@ def test_aft_derivatives_are_those_of_the_likelihood_deep_in_both_tails(
 
     step = 0.004
     before, here, after = loss(margin - step), loss(margin), loss(margin + step)
-    g, h, own = judge(backend, noise, margin, lower, upper)
+    g, h, own = judged(backend, noise, margin, lower, upper)
     np.testing.assert_allclose(g, (after - before) / (2 * step), rtol=2e-5, atol=5e-6)
     np.testing.assert_allclose(h, (after - 2 * here + before) / step**2, rtol=1e-4, atol=2e-5)
     np.testing.assert_allclose(own.clip(max=30), here.clip(max=30), rtol=3e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("noise", [aft.NORMAL, aft.LOGISTIC, aft.EXTREME])
+@pytest.mark.parametrize("noise", [NORMAL, LOGISTIC, EXTREME])
 def test_aft_is_finite_and_the_same_on_the_gpu_whatever_the_margin(backend, noise):
     margins = [sign * 10.0**power for sign in (-1, 1) for power in range(-3, 39)]
     intervals = [*INTERVALS, (0, np.inf), (-np.inf, 1), (1e-44, 1e-44), (1e-30, 3e38)]
     columns = np.array([(m, *own) for m, own in itertools.product(margins, intervals)]).T
-    result = judge(backend, noise, *columns)
+    result = judged(backend, noise, *columns)
     assert np.isfinite(result).all() and (result[1] > -1e-6).all()
-    np.testing.assert_array_equal(result, judge(open_backend("cpu"), noise, *columns))
+    np.testing.assert_array_equal(result, judged(open_backend("cpu"), noise, *columns))
