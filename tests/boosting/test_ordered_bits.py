@@ -74,7 +74,13 @@ def test_queries_that_threads_share(monkeypatch, device, options):
     data, label, qid = make_queries([30, 4500, 700])
 
     def train(**more):
-        params = {"objective": "rank:ndcg", "max_depth": 2, **options, **more}
+        params = {
+            "objective": "rank:ndcg",
+            "max_depth": 2,
+            "min_child_weight": 0,
+            **options,
+            **more,
+        }
         return tb.train(params, tb.DMatrix(data, label, qid=qid), 2).save_raw()
 
     alone = train(nthread=1)

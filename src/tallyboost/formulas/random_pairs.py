@@ -61,20 +61,21 @@ def pull_at_random(
     if n_peers == stop - start:
         return
     place, key = i64(draws.by_label[index]), mix(round_key(round_, PAIRS), draws.first_rows[query])
-    slot = i64(draws.slot_of[place])
-    own, step = traits_at(duel.traits, slot), draws.steps[query]
+    slot, step = i64(draws.slot_of[place]), draws.steps[query]
     most = 2.0**62 / (f64(stop - start) * f64(draws.n_pairs))
     slope, floor, is_wide = manner_of(duel, start, stop)
     g, h, n_places = 0, 0, len(draws.slot_of)
     for draw in range(draws.n_pairs):
         chance = i64(mix(key, (draw << 31) + place - start) >> u64(32))
         pick = start + ((chance * (stop - start - n_peers)) >> 32)
-        partner = i64(draws.by_label[pick if pick < first_peer else pick + n_peers])
-        other_slot = i64(draws.slot_of[partner])
-        other = traits_at(duel.traits, other_slot)
-        is_biased = is_tracked(own) or is_tracked(other)
-        wins, force, bend, cost = pull(
-            own, other, slot < other_slot, duel.is_flat != 0, slope, floor, is_wide or is_biased
+        wins = pick >= first_peer  # no CPU could predict this, so nothing branches on it
+        partner = i64(draws.by_label[at(either(wins, pick + n_peers, pick))])
+        other_slot = i64(draws.slot_of[at(partner)])
+        high, low = either(wins, slot, other_slot), either(wins, other_slot, slot)
+        winner, loser = traits_at(duel.traits, high), traits_at(duel.traits, low)
+        is_biased = is_tracked(winner) or is_tracked(loser)
+        __, force, bend, cost = pull(
+            winner, loser, high < low, duel.is_flat != 0, slope, floor, is_wide or is_biased
         )
         pushed, bent = _whole(force, step, most), _whole(force * bend, step, most)
         pushed = either(wins, pushed, -pushed)
@@ -82,10 +83,10 @@ def pull_at_random(
         _add(draws.sums, is_alone, partner, pushed)
         _add(draws.sums, is_alone, n_places + partner, bent)
         if is_biased:
-            plus = _whole(cost * (other[MINUS] if wins else own[MINUS]), step, most)
-            minus = _whole(cost * (own[PLUS] if wins else other[PLUS]), step, most)
-            _add(draws.sums, is_alone, 2 * n_places + (place if wins else partner), plus)
-            _add(draws.sums, is_alone, 3 * n_places + (partner if wins else place), minus)
+            plus, minus = cost * loser[MINUS], cost * winner[PLUS]
+            won, lost = either(wins, place, partner), either(wins, partner, place)
+            _add(draws.sums, is_alone, 2 * n_places + won, _whole(plus, step, most))
+            _add(draws.sums, is_alone, 3 * n_places + lost, _whole(minus, step, most))
     draws.own_sums[0, place], draws.own_sums[1, place] = g, h
 
 

@@ -3,11 +3,10 @@
 For top-k pairs they are those of `pairs.pull_row` exchanged, so that a block's rows fill a vector.
 """
 
-from typing import Any
-
 from tallyboost.formulas.bundles import Round
 from tallyboost.formulas.pairs import (
     BLOCK,
+    PLUS,
     Blocks,
     Duel,
     add_pull,
@@ -27,26 +26,28 @@ TILE = 2048  # rows that draw pairs in one task
 
 @compiled
 def _pull_lanes(
-    duel: Duel, lanes: Array, rank: Int, other: Any, other_rank: Int, slope: Real, floor: Real,
-    is_long: Int,
+    duel: Duel, lanes: Array, rank: Int, start: Int, first: Int, last: Int, slope: Real,
+    floor: Real, is_long: Int,
 ) -> None:  # fmt: skip
     """With everything at fixed offsets in one array, the compiler sees that nothing overlaps."""
     top, is_flat = i32(duel.top), duel.is_flat != 0
-    for i in range(BLOCK):
-        own = (
-            lanes[i], lanes[i + BLOCK], lanes[i + 2 * BLOCK], lanes[i + 3 * BLOCK],
-            lanes[i + 4 * BLOCK], lanes[i + 5 * BLOCK], lanes[i + 6 * BLOCK],
-        )  # fmt: skip
-        j = i + SUMS
-        sums = (
-            lanes[j], lanes[j + BLOCK], lanes[j + 2 * BLOCK], lanes[j + 3 * BLOCK],
-            lanes[j + 4 * BLOCK],
-        )  # fmt: skip
-        lanes[j], lanes[j + BLOCK], lanes[j + 2 * BLOCK], plus, minus = add_pull(
-            sums, own, other, i32(rank + i), i32(other_rank), top, is_flat, slope, floor, is_long
-        )
-        if is_long:
-            lanes[j + 3 * BLOCK], lanes[j + 4 * BLOCK] = plus, minus
+    for partner in range(first, last):
+        other, other_rank = traits_at(duel.traits, partner), i32(partner - start)
+        for i in range(BLOCK):
+            own = (
+                lanes[i], lanes[i + BLOCK], lanes[i + 2 * BLOCK], lanes[i + 3 * BLOCK],
+                lanes[i + 4 * BLOCK], lanes[i + 5 * BLOCK], lanes[i + 6 * BLOCK],
+            )  # fmt: skip
+            j = i + SUMS
+            sums = (
+                lanes[j], lanes[j + BLOCK], lanes[j + 2 * BLOCK], lanes[j + 3 * BLOCK],
+                lanes[j + 4 * BLOCK],
+            )  # fmt: skip
+            lanes[j], lanes[j + BLOCK], lanes[j + 2 * BLOCK], plus, minus = add_pull(
+                sums, own, other, i32(rank + i), other_rank, top, is_flat, slope, floor, is_long
+            )
+            if is_long:
+                lanes[j + 3 * BLOCK], lanes[j + 4 * BLOCK] = plus, minus
 
 
 @compiled
@@ -59,12 +60,13 @@ def _pull_block(block: Int, duel: Duel, blocks: Blocks, lanes: Array) -> None:
         for i in range(BLOCK):
             lanes[at(trait * BLOCK + i)] = duel.traits[at(trait), at(min(slot + i, stop - 1))]
     slope, floor, is_wide = manner_of(duel, start, stop)
-    for partner in range(blocks.table[block, 1], blocks.table[block, 2]):
-        other = traits_at(duel.traits, partner)
-        if is_wide or is_tracked(other):
-            _pull_lanes(duel, lanes, slot - start, other, partner - start, slope, floor, True)
+    rank, first, last = slot - start, blocks.table[block, 1], blocks.table[block, 2]
+    run = 1 if len(duel.traits) > PLUS else last - first  # of partners that go the same way
+    for partner in range(first, last, run):
+        if is_wide or is_tracked(traits_at(duel.traits, partner)):
+            _pull_lanes(duel, lanes, rank, start, partner, partner + run, slope, floor, True)
         else:
-            _pull_lanes(duel, lanes, slot - start, other, partner - start, slope, floor, False)
+            _pull_lanes(duel, lanes, rank, start, partner, partner + run, slope, floor, False)
     for channel in range(len(blocks.sums)):
         sums = blocks.sums[channel]
         for i in range(BLOCK):
