@@ -109,6 +109,7 @@ def test_cox_trains_as_in_xgboost(device, weighted):
         {"objective": "rank:ndcg", "ndcg_exp_gain": False, "lambdarank_num_pair_per_sample": 3},
         {"objective": "rank:map", "lambdarank_pair_method": "mean"},
         {"objective": "rank:pairwise", "lambdarank_normalization": False},
+        {"objective": "rank:ndcg", "lambdarank_unbiased": True},
         {"objective": "survival:cox"},
     ],
 )
@@ -127,7 +128,8 @@ def test_models_go_to_and_from_xgboost(params):
         learner = json.loads(read.save_raw("json"))["learner"]
         metric = made.eval(maker.DMatrix(data, **info)).split(":")[0]
         base_score = json.loads(learner["learner_model_param"]["base_score"])
-        learners.append((learner["objective"], base_score, metric))
+        options = {k: v for k, v in learner["objective"].items() if k not in ("ti+", "tj-")}
+        learners.append((options, base_score, metric))
     assert learners[0] == learners[1]
 
 
