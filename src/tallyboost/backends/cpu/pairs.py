@@ -83,7 +83,7 @@ def pull_blocks(
 
 
 def pull_tile(task: Int, _: Int, duel: Duel, draws: Draws, round_: Round) -> None:
-    """An atomic stalls the pairs around it, so a query within one tile goes without."""
+    """Atomics are slow on many CPUs, so a query within one tile goes without."""
     first, last = task * TILE, min((task + 1) * TILE, len(draws.by_label))
     for index in range(first, last):
         _, start, stop = bounds(duel.order, index)
