@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from tallyboost import params as parameters
 from tallyboost.backends.base import Backend
 from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_backend
-from tallyboost.boosting import metrics, prediction, selection, settings
+from tallyboost.boosting import metrics, prediction, selection
+from tallyboost.boosting.attributes import Attributes
 from tallyboost.boosting.custom import as_pairs
 from tallyboost.boosting.methods import dart
 from tallyboost.boosting.state import State
@@ -22,7 +23,6 @@ from tallyboost.errors import XGBoostError
 from tallyboost.files import replace_file
 from tallyboost.inspection import Inspection
 from tallyboost.matrix import DMatrix
-from tallyboost.model import schema_format
 from tallyboost.model.reading import read_model
 from tallyboost.model.writing import write_model
 from tallyboost.pages.dataset import Dataset
@@ -49,7 +49,7 @@ def _shaped(values: Any, strict_shape: bool = False) -> Any:
     return values if strict_shape or values.shape[1] > 1 else values.reshape(-1)
 
 
-class Booster(Inspection):
+class Booster(Attributes, Inspection):
     """`params` override those stored in `model_file`, which is a path, bytes or another booster.
 
     The first matrix in `cache` tells a new booster its numbers of features and outputs.
@@ -70,7 +70,7 @@ class Booster(Inspection):
         for matrix in cache or ():
             self._state.meet(_dataset_of(matrix, "Each item of cache"))
         if cache:
-            self._state.begin_update()
+            self._state.begin_update(cache[0]._dataset)
 
     def set_param(self, params: Parameters | str, value: Any = None) -> None:
         values, complaints = parameters.parse(
@@ -323,55 +323,3 @@ class Booster(Inspection):
     def get_categories(self, export_to_arrow: bool = False) -> Categories:
         """The result can always be exported, so `export_to_arrow` need not be set."""
         return Categories(self._state.model().schema, self.feature_names)
-
-    def attr(self, key: str) -> str | None:
-        return self._state.attributes.get(key)
-
-    def attributes(self) -> dict[str, str]:
-        return dict(self._state.attributes)
-
-    def set_attr(self, **kwargs: Any) -> None:
-        """Stores each value as text with the model; None removes it."""
-        if reserved := kwargs.keys() & {settings.ATTRIBUTE, schema_format.ATTRIBUTE}:
-            raise XGBoostError(f"The attribute {reserved.pop()!r} is tallyboost's own.")
-        merged = self._state.attributes | kwargs
-        self._state.attributes = {
-            key: str(text) for key, text in merged.items() if text is not None
-        }
-
-    def _from_early_stopping(self, key: str) -> str:
-        if (text := self.attr(key)) is None:
-            raise AttributeError(f"{key} exists only after early stopping.")
-        return text
-
-    @property
-    def best_iteration(self) -> int:
-        return int(self._from_early_stopping("best_iteration"))
-
-    @best_iteration.setter
-    def best_iteration(self, iteration: int) -> None:
-        self.set_attr(best_iteration=iteration)
-
-    @property
-    def best_score(self) -> float:
-        return float(self._from_early_stopping("best_score"))
-
-    @best_score.setter
-    def best_score(self, score: float) -> None:
-        self.set_attr(best_score=score)
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        return self._state.feature_names and list(self._state.feature_names)
-
-    @feature_names.setter
-    def feature_names(self, names: Sequence[str] | None) -> None:
-        self._state.feature_names = info.check_names(names, self.num_features() or None)
-
-    @property
-    def feature_types(self) -> list[str] | None:
-        return self._state.feature_types and list(self._state.feature_types)
-
-    @feature_types.setter
-    def feature_types(self, kinds: Sequence[str] | None) -> None:
-        self._state.feature_types = info.check_types(kinds, self.num_features() or None)

@@ -3,12 +3,16 @@
 import numpy as np
 
 from tallyboost.backends.devices import count_gpus, open_backend
-from tallyboost.boosting import prediction
+from tallyboost.boosting import prediction, settings
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.methods import choice
 from tallyboost.boosting.methods.base import Method
 from tallyboost.boosting.methods.dart import Dart
+from tallyboost.boosting.methods.exact import Exact
+from tallyboost.boosting.methods.linear import LinearMethod
+from tallyboost.boosting.methods.revision import Revision
 from tallyboost.boosting.objectives import Objective, find_objective
+from tallyboost.boosting.objectives.lambdas import LEARNT
 from tallyboost.boosting.trainer import Trainer
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
@@ -30,6 +34,7 @@ class Session:
         self.backend = open_backend(device, params.nthread)
         self.model = model
         self.objective: Objective = find_objective(model.objective)
+        self._learnt = settings.learnt_by_objective(model)  # which it updates in place
         self._ledgers: dict[Dataset, Ledger] = {}
         self._method: Method | None = None
         self._dart = Dart(model) if choice.drops_trees(params) else None
@@ -43,6 +48,7 @@ class Session:
         if self._method is not None:
             try:
                 self._method.collect()
+                self.model.objective_options = self.model.objective_options | self._learnt
             except XGBoostError:
                 self._method, self._ledgers = None, {}
                 raise
@@ -114,7 +120,13 @@ class Session:
 
     def _make_method(self, params: Params, ledger: Ledger, to_revise: Forest | None) -> Method:
         choice.check(params, self.model, ledger.dataset)
-        return Trainer(params, self.objective, self.model, ledger)
+        ledger.keep(LEARNT, lambda: self._learnt)
+        kind, arguments = choice.kind_of(params), (params, self.objective, self.model, ledger)
+        if to_revise is not None:
+            return Revision(*arguments, to_revise)
+        if kind == "gblinear":
+            return LinearMethod(*arguments)
+        return Exact(*arguments) if kind == "exact" else Trainer(*arguments)
 
     def boost(
         self, dataset: Dataset, params: Params, pairs: Array | None, drops: bool,

@@ -30,6 +30,11 @@ def new_model(params: Params, schema: Schema, n_label_columns: int) -> Ensemble:
     return with_params(model, params)
 
 
+def learnt_by_objective(model: Ensemble) -> dict[str, Any]:
+    """The arrays that it keeps between rounds, such as ranking's position biases."""
+    return {key: own for key, own in model.objective_options.items() if not isinstance(own, dict)}
+
+
 def with_params(model: Ensemble, params: Params) -> Ensemble:
     """The model under the objective and intercept that `params` ask for."""
     if (params.booster == "gblinear") != (model.linear is not None):
@@ -52,8 +57,7 @@ def with_params(model: Ensemble, params: Params) -> Ensemble:
         with np.errstate(over="ignore"):
             base_score = np.resize(np.array(params.base_score, np.float32), n_targets)
     objective.to_margin(base_score)
-    options = model.objective_options if objective.name == model.objective else {}
-    learnt = {key: value for key, value in options.items() if not isinstance(value, dict)}
+    learnt = learnt_by_objective(model) if objective.name == model.objective else {}
     return dataclasses.replace(
         model,
         objective=objective.name,

@@ -167,9 +167,20 @@ class State:
     def session_following(self, dataset: Dataset) -> Session | None:
         return self._session if self._session and self._session.follows(dataset) else None
 
-    def begin_update(self) -> None:
+    def _allow_codes(self, dataset: Dataset) -> None:
+        if self._model is not None and any(
+            c.seen is None for c in self._model.schema.categories.values()
+        ):
+            self.release()
+            self._model.schema = settings.with_seen_codes(
+                self._model, lambda: dataset.reading().schema
+            )
+
+    def begin_update(self, dataset: Dataset) -> None:
         """Under process_type="update" the rounds leave the model, and come back one by one."""
         if choice.kind_of(self.params) == "update" and self._to_revise is None and self._model:
+            choice.check(self.params, self._model, dataset)
+            self._allow_codes(dataset)
             self.release()
             self._to_revise = self._model.forest
             self._model = dataclasses.replace(self._model, forest=EMPTY)
@@ -181,21 +192,16 @@ class State:
         if max_bin != self.params.max_bin and "max_bin" not in self.given:
             self.stored = self.stored | {"max_bin": max_bin}
             self.set_params({})
-        if self._model is not None and any(
-            c.seen is None for c in self._model.schema.categories.values()
-        ):
-            self.release()
-            self._model.schema = settings.with_seen_codes(
-                self._model, lambda: dataset.reading().schema
-            )
+        self._allow_codes(dataset)
         if self._model is None:
             self._fix_model(dataset, estimate)
         elif self._session is None or self._unchecked:
             choice.check(self.params, self._model, dataset)
-        self.begin_update()
+        self.begin_update(dataset)
         names, self._unchecked = self._unchecked, frozenset()
         if names and self.params.validate_parameters:
-            for complaint in choice.complaints(self.params, names):
+            given = {name: value for name, value in self.given.items() if name in names}
+            for complaint in choice.complaints(self.params, given):
                 self.params.warn(complaint)
         return self.session()
 

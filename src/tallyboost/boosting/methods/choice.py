@@ -1,8 +1,8 @@
 """Which method the parameters ask for, whether it can run, and which parameters it leaves out."""
 
-from collections.abc import Iterable
 from typing import Any, Literal
 
+from tallyboost.boosting.constraints import directions
 from tallyboost.errors import XGBoostError
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.pages.dataset import Dataset, QuantileDataset
@@ -29,11 +29,11 @@ _USED = {
     "hist": _OF_TREES - {"default_direction"},
     "approx": _OF_TREES - {"default_direction"},
     "exact": _OF_TREES - _BINS - {"max_leaves", "grow_policy"},
-    "update": {"process_type", "device", "learning_rate", "num_parallel_tree"},
+    "update": {"process_type", "device", "learning_rate"},
     "gblinear": _WEIGHTS | _LINEAR,
 }
 _OF_REVISERS = {
-    "refresh": _WEIGHTS | {"refresh_leaf", "min_child_weight", "max_delta_step"},
+    "refresh": _WEIGHTS | {"refresh_leaf", "max_delta_step"},
     "prune": {"gamma", "max_depth"},
 }
 _NAMES = {
@@ -98,11 +98,18 @@ def check(params: Params, model: Ensemble, dataset: Dataset) -> None:
     """Refuses what the chosen method cannot do."""
     _check_updater(params)
     kind = kind_of(params)
+    if kind == "update" and len(model.forest.vectors) > 0:
+        raise XGBoostError("Trees with vector leaves cannot be refreshed or pruned.")
+    if "refresh" in steps_of(params) and directions(params, model):
+        raise XGBoostError(
+            "refresh cannot keep monotone_constraints. To give them up, set them to ()."
+        )
     if kind not in ("gblinear", "exact"):
         return
     is_exact = kind == "exact"
     faults = {
         "a QuantileDMatrix; use a DMatrix": isinstance(dataset, QuantileDataset),
+        "2^31 rows or more": dataset.n_rows >= 2**31,
         "several ranks": dataset.communicator.world_size > 1,
         f"the categorical features {sorted(model.schema.categories)}": model.schema.categories,
         "a GPU; use device='cpu'": is_exact and params.wanted_device != "cpu",
@@ -114,8 +121,8 @@ def check(params: Params, model: Ensemble, dataset: Dataset) -> None:
             raise XGBoostError(f"{name} cannot train with {fault}.")
 
 
-def complaints(params: Params, names: Iterable[str]) -> list[str]:
-    """For those of `names` that the method does not use, unless they have their default."""
+def complaints(params: Params, given: dict[str, Any]) -> list[str]:
+    """For the `given` ones that the method does not use, unless they have their default."""
     kind, defaults = kind_of(params), Params()
     used = _USED[kind].union(*(_OF_REVISERS[s] for s in steps_of(params) if kind == "update"))
     reasons = dict.fromkeys(_ALL - used, _NAMES[kind].format(params.updater))
@@ -123,10 +130,12 @@ def complaints(params: Params, names: Iterable[str]) -> list[str]:
         reasons = dict.fromkeys(_DART, "without rate_drop or one_drop") | reasons
     if params.feature_selector not in ("greedy", "thrifty"):
         reasons.setdefault("top_k", f"by feature_selector={params.feature_selector!r}")
-    if params.tree_method == "hist":  # says no more than the default does
-        reasons.pop("tree_method", None)
+    if given.get("tree_method") in ("hist", "gpu_hist") and kind in ("hist", "update", "gblinear"):
+        reasons.pop("tree_method", None)  # it says no more than the default does
+    elif given.get("tree_method", kind) != kind:
+        reasons.setdefault("tree_method", f"by updater={params.updater!r}")
     return [
         f"{name} is not used {reasons[name]}."
-        for name in sorted(reasons.keys() & names)
-        if getattr(params, name) != getattr(defaults, name)
+        for name in sorted(reasons.keys() & given)
+        if given[name] != getattr(defaults, name)
     ]
