@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
 from tallyboost.pages.dataset import Dataset
-from tallyboost.pages.subset import Subset
+from tallyboost.pages.subset import subset
 from tallyboost.tables.info import check_rows
 from tallyboost.tables.queries import number_ids
 
@@ -49,7 +49,7 @@ def _matrices(dataset: Dataset, sets: Iterable[Indexes]) -> tuple[DMatrix, DMatr
         if dataset.n_rows < total:
             rows = rows[(rows >= first) & (rows < first + dataset.n_rows)] - first
         pair.append(DMatrix.__new__(DMatrix))
-        pair[-1]._hold(Subset(dataset, rows), {})
+        pair[-1]._hold(subset(dataset, rows), {})
     return pair[0], pair[1]
 
 

@@ -8,7 +8,7 @@ from tallyboost import params as parameters
 from tallyboost.booster import Booster, CustomMetric, CustomObjective, Parameters
 from tallyboost.callback import CallbackContainer, EarlyStopping, TrainingCallback
 from tallyboost.callback.display import default_display
-from tallyboost.matrix import DMatrix, QuantileDMatrix
+from tallyboost.matrix import DMatrix
 from tallyboost.training.folds import make_folds
 from tallyboost.training.loop import check_arguments, may_draw, run_rounds, warn_if_too_light
 
@@ -124,8 +124,6 @@ def cv(
     check_arguments(dtrain, num_boost_round)
     shared, named = _split_metrics(params)
     named = ([metrics] if isinstance(metrics, str) else list(metrics or ())) or named
-    if isinstance(dtrain, QuantileDMatrix) and shared.get("max_bin") is None:
-        shared["max_bin"] = dtrain._dataset.max_bin
     packs = []
     for pair in make_folds(dtrain, nfold, stratified, folds, shuffle, seed):
         rest, held, own = (*pair, shared) if fpreproc is None else fpreproc(*pair, dict(shared))
