@@ -158,7 +158,6 @@ class Booster(Attributes, Inspection):
         self,
         data: DMatrix,
         output_margin: bool = False,
-        *,
         pred_leaf: bool = False,
         pred_contribs: bool = False,
         approx_contribs: bool = False,
@@ -211,7 +210,6 @@ class Booster(Attributes, Inspection):
     def inplace_predict(
         self,
         data: Any,
-        *,
         iteration_range: tuple[int, int] = (0, 0),
         predict_type: str = "value",
         missing: float = np.nan,

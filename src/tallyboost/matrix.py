@@ -23,6 +23,10 @@ FeatureTypes = Sequence[str] | Categories | None
 
 
 def _info_among(arguments: dict[str, Any]) -> dict[str, Any]:
+    if arguments.get("data_split_mode", 0) != 0:
+        raise XGBoostError("data_split_mode must be 0: ranks share a table by rows, not columns.")
+    if arguments.get("max_quantile_batches") is not None:
+        params.Params().warn("max_quantile_batches is not used; XGBoost has retired it too.")
     given = {key: arguments[key] for key in info.ARGUMENTS}
     if isinstance(given["feature_types"], Categories):
         given["feature_types"] = given["feature_types"].feature_types
@@ -55,7 +59,6 @@ class DMatrix:
         self,
         data: Any,
         label: Any = None,
-        *,
         weight: Any = None,
         base_margin: Any = None,
         missing: float | None = None,
@@ -69,6 +72,7 @@ class DMatrix:
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
+        data_split_mode: int = 0,
     ) -> None:
         given = _info_among(locals())
         table = _open(data, missing, given, enable_categorical).copy()
@@ -87,7 +91,6 @@ class DMatrix:
 
     def set_info(
         self,
-        *,
         label: Any = None,
         weight: Any = None,
         base_margin: Any = None,
@@ -234,7 +237,6 @@ class QuantileDMatrix(DMatrix):
         self,
         data: Any,
         label: Any = None,
-        *,
         weight: Any = None,
         base_margin: Any = None,
         missing: float | None = None,
@@ -250,6 +252,8 @@ class QuantileDMatrix(DMatrix):
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        data_split_mode: int = 0,
         device: str | None = None,
     ) -> None:
         given = _info_among(locals())

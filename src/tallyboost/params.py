@@ -112,6 +112,9 @@ class Params(msgspec.Struct, frozen=True):
     num_parallel_tree: Annotated[
         int, _help("Trees averaged in each round, for each output.", ge=1, lt=2**31)
     ] = 1
+    multi_projection_ratio: Annotated[
+        Share, _unsaved("Below 1 it gets a warning: splits here always see every output.")
+    ] = 1.0
     max_cat_to_onehot: Annotated[
         int,
         _help(
@@ -191,7 +194,7 @@ _NAMES |= {name: name for name in FIELDS}
 SAVED = [name for name, extra in _EXTRAS.items() if extra["home"] == "attribute"]
 OF_THE_MODEL = [name for name, extra in _EXTRAS.items() if extra["home"] == "model"]
 
-NOT_YET = {"sampling_method": "uniform", "multi_projection_ratio": 1}
+NOT_YET = {"sampling_method": "uniform"}
 """XGBoost's parameters for things not built yet, each with the one value that asks for none."""
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.booster import Booster
-from tallyboost.callback.steering import _higher_is_better
+from tallyboost.callback.steering import higher_is_better
 from tallyboost.errors import XGBoostError
 from tallyboost.model import dumps
 from tallyboost.model.description import FilePath
@@ -70,7 +70,6 @@ def _short(value: float) -> float:
 
 def plot_importance(
     booster: Any,
-    *,
     ax: Any = None,
     height: float = 0.2,
     xlim: tuple[float, float] | None = None,
@@ -120,7 +119,6 @@ def plot_importance(
 
 def to_graphviz(
     booster: Any,
-    *,
     fmap: FilePath = "",
     num_trees: int | None = None,
     rankdir: str | None = None,
@@ -161,7 +159,6 @@ def to_graphviz(
 
 def plot_tree(
     booster: Any,
-    *,
     fmap: FilePath = "",
     num_trees: int | None = None,
     rankdir: str | None = None,
@@ -241,7 +238,7 @@ def plot_learning_curve(
         best = int(stopped_at[0])
         first = int(stop["best_iteration"]) - best
     else:
-        maximize = _higher_is_better(metric) if maximize is None else maximize
+        maximize = higher_is_better(metric) if maximize is None else maximize
         best = int(np.nan_to_num(-last if maximize else last, nan=np.inf).argmin())
 
     if is_new := ax is None:

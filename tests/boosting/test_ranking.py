@@ -11,7 +11,7 @@ from ranked import make_queries, make_times
 
 import tallyboost as tb
 
-WEIGHTS = [1, 2, 0.5, 3, 1, 0, 4, 0.1]
+WEIGHTS = [1, 2, 0.5, 3, 1, 0.25, 4, 0.1]
 OBJECTIVES = ["rank:ndcg", "rank:map", "rank:pairwise"]
 
 
@@ -98,7 +98,7 @@ def test_interleaved_queries_with_text_ids_train_as_sorted_ones(device):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_cox_trains_as_in_xgboost(device, weighted):
     data, label = make_times()
-    weight = np.random.default_rng(0).choice([0, 1, 3], len(label)) if weighted else None
+    weight = np.random.default_rng(0).choice([0.5, 1, 3], len(label)) if weighted else None
     ours, theirs = both_predict({"objective": "survival:cox"}, data, label, device, weight=weight)
     np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
@@ -198,3 +198,18 @@ def test_real_survival_times_fit_as_well_as_in_xgboost(device):
     )
 
     assert ratio < 1.002
+
+
+@pytest.mark.parametrize("objective", ["rank:ndcg", "survival:cox"])
+def test_rows_of_weight_zero_are_as_if_absent(objective, device):
+    data, label, qid = make_queries()
+    kept, params = qid % 2 == 0, {"objective": objective, "device": device, "max_depth": 3}
+    label = label if objective == "rank:ndcg" else (label + 1) * np.where(data[:, 0] > 1, -1, 1)
+    matrices = (
+        tb.DMatrix(data, label, qid=qid, weight=kept),
+        tb.DMatrix(data[kept], label[kept], qid=qid[kept]),
+    )
+    boosters = [tb.train(params, matrix, 3) for matrix in matrices]
+    np.testing.assert_allclose(*(each.inplace_predict(data) for each in boosters), rtol=1e-5)
+    scores = [each.scores(own)[0][1] for each, own in zip(boosters, matrices, strict=True)]
+    assert scores[0] == pytest.approx(scores[1])

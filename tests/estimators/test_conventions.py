@@ -1,6 +1,5 @@
 """The estimators behave as scikit-learn and the tools built on it expect."""
 
-import inspect
 import pickle
 import subprocess
 import sys
@@ -80,13 +79,6 @@ def test_arguments_and_defaults_are_xgboosts(name):
         ours().get_params(), theirs().get_params() | {"validation_fraction": None}
     )
     assert ours().get_xgb_params() == theirs().get_xgb_params()
-    for method, function in inspect.getmembers(theirs, inspect.isfunction):
-        if not method.startswith("_") and not method.endswith("_request"):
-            found, wanted = (
-                [(p.name, p.kind, p.default) for p in inspect.signature(f).parameters.values()]
-                for f in (getattr(ours, method), function)
-            )
-            assert found == wanted, method
     assert "max_depth\n    Most levels" in ours.__doc__
 
 

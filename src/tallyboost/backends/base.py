@@ -115,6 +115,10 @@ class Backend(ABC):
     def each(self, formula: Formula, n_outer: int, n_rows: int, *arguments: Any) -> None:
         """Calls `formula(outer, row, *arguments)` over a grid, neighbouring rows together."""
 
+    def each_band(self, formula: Formula, n_rows: int, *arguments: Any) -> None:
+        """Calls `formula(outer, inner, size, *arguments)` for each band; see `formulas.links`."""
+        self.each(formula, 1, n_rows, 1, *arguments)
+
     @abstractmethod
     def each_team(self, formula: Formula, n_items: int, *arguments: Any) -> None:
         """Calls `formula(item, *arguments)` in every thread of one team for each item."""

@@ -210,10 +210,4 @@ def read_config(state: State, text: str) -> None:
     with state.lock:
         if not state.has_model:
             values["base_score"] = base_score or None
-        before = state.params
-        state.params = msgspec.structs.replace(before, eval_metric=())  # or they would add up
-        try:
-            state.set_params(values)
-        except XGBoostError:
-            state.params = before
-            raise
+        state.set_params(values, adds_metrics=False)

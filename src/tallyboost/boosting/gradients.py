@@ -6,12 +6,20 @@ from tallyboost.backends.base import Formula
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives.base import Objective, Slope
 from tallyboost.boosting.runner import Runner
+from tallyboost.errors import XGBoostError
 from tallyboost.formulas import losses
 from tallyboost.formulas.bundles import Round
 from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale
 from tallyboost.formulas.primitives import Array
 from tallyboost.params import Params
 from tallyboost.tables.info import Floats
+
+
+def overflow_in(round_: int) -> XGBoostError:
+    return XGBoostError(
+        f"Round {round_} has a value too large for float32. Scale down the label or the weights, "
+        "or lower the learning rate."
+    )
 
 
 class Gradients:

@@ -43,22 +43,26 @@ class Ground(NamedTuple):
     round: Round
 
 
+def empty_nodes(size: int, backend: Backend) -> Nodes:
+    return Nodes(
+        sums=backend.empty((size, 2), np.int64),
+        left_sums=backend.empty((size, 2), np.int64),
+        bounds=backend.empty((size, 2), np.float32),
+        route=backend.zeros(4 * size, np.int32),
+        job=backend.zeros(size, np.int32),
+        depth=backend.empty(size, np.int32),
+        parent=backend.empty(size, np.int32),
+        key=backend.empty(size, np.uint64),
+    )
+
+
 class Grower(Runner):
     def __init__(self, ground: Ground, layout: Layout) -> None:
         super().__init__(ground.backend, ground.communicator)
         self.ground, self.layout, backend = ground, layout, ground.backend
         size = layout.n_trees * layout.width * layout.capacity
         self.buffer = backend.zeros((N_FIELDS + layout.set_words, size), np.int32)
-        nodes = Nodes(
-            sums=backend.empty((size, 2), np.int64),
-            left_sums=backend.empty((size, 2), np.int64),
-            bounds=backend.empty((size, 2), np.float32),
-            route=backend.zeros(4 * size, np.int32),
-            job=backend.zeros(size, np.int32),
-            depth=backend.empty(size, np.int32),
-            parent=backend.empty(size, np.int32),
-            key=backend.empty(size, np.uint64),
-        )
+        nodes = empty_nodes(size, backend)
         pool = backend.scratch(
             "pool", (layout.n_slots * layout.width, 2 * len(ground.bins.cuts) + 2), np.int64
         )

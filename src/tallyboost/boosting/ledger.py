@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tallyboost.backends.base import PER_ROW, Backend, Formula, divide_up
+from tallyboost.backends.base import PER_ROW, Backend, Formula
 from tallyboost.boosting.sums import Sums, Term
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.bundles import Rows
@@ -18,15 +18,6 @@ from tallyboost.tables.info import Checked
 from tallyboost.tables.recoding import Reading
 
 Kept = TypeVar("Kept")
-BAND = 512  # rows; with 100 classes, their margins and predictions fit the second-level cache
-
-
-def each_band(backend: Backend, formula: Formula, n_rows: int, *arguments: Any) -> None:
-    """Calls `formula(outer, inner, size, *arguments)` for each band; see `formulas.links`."""
-    if backend.device == "cpu":
-        backend.each(formula, divide_up(n_rows, BAND), 1, BAND, *arguments)
-    else:
-        backend.each(formula, 1, n_rows, 1, *arguments)
 
 
 class Link(NamedTuple):
@@ -38,7 +29,7 @@ class Link(NamedTuple):
         if self.whole_rows:
             shape = (margin.shape[1],)
             spares = [backend.scratch(f"spare {n}", shape, t) for n, t in enumerate(self.spares)]
-            each_band(backend, self.formula, *shape, margin, prediction, *spares)
+            backend.each_band(self.formula, *shape, margin, prediction, *spares)
         else:
             backend.each(self.formula, *margin.shape, margin, prediction)
 

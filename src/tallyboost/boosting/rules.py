@@ -7,10 +7,10 @@ import numpy as np
 from tallyboost.backends.base import Backend
 from tallyboost.boosting.constraints import directions, interaction_groups
 from tallyboost.boosting.layout import categorical_features, leaf_width
+from tallyboost.boosting.ledger import Ledger
 from tallyboost.formulas.bundles import Bins, ColumnSample, Rules
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.params import Params
-from tallyboost.tables.info import Floats
 
 LEAST_FEATURE_WEIGHT = 1e-30
 
@@ -34,9 +34,11 @@ def make_rules(
     )  # fmt: skip
 
 
-def make_column_sample(
-    params: Params, model: Ensemble, weights: Floats, backend: Backend
-) -> ColumnSample:
+def make_column_sample(params: Params, model: Ensemble, ledger: Ledger) -> ColumnSample:
+    backend, weights = ledger.backend, np.ones(model.n_features, np.float32)
+    if (given := ledger.info.feature_weights) is not None:
+        order = ledger.dataset.plan(ledger.reading).order
+        weights[: len(given)] = given[list(order)] if order else given
     counts = [len(weights)]
     for share in (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode):
         counts.append(max(int(np.float32(share) * np.float32(counts[-1])), 1))

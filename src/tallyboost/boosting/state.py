@@ -5,10 +5,9 @@ import dataclasses
 import threading
 from typing import Any
 
-from tallyboost.boosting import settings
+from tallyboost.boosting import objectives, settings
 from tallyboost.boosting.methods import choice
 from tallyboost.boosting.metrics import find_metric
-from tallyboost.boosting.objectives import find_objective
 from tallyboost.boosting.session import Session
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
@@ -45,14 +44,14 @@ class State:
         self._model: Ensemble | None = None
         self._session: Session | None = None
 
-    def set_params(self, values: dict[str, Any]) -> None:
+    def set_params(self, values: dict[str, Any], *, adds_metrics: bool = True) -> None:
         """Nothing changes if a value is refused."""
         with self.lock:
-            values = self._implied(values)
+            values = self._implied(values, adds_metrics)
             params = choice.make_params(self.stored | self.given | values)
             changed = {name for name in values if values[name] != getattr(self.params, name)}
             if changed & {"objective", "eval_metric"}:
-                find_objective(params.objective)
+                objectives.find_objective(params.objective)
                 for name in params.eval_metric:
                     find_metric(name)
             if changed & _OF_THE_SESSION:
@@ -65,10 +64,10 @@ class State:
             self._unchecked |= changed
             self.given, self.params = self.given | values, params
 
-    def _implied(self, values: dict[str, Any]) -> dict[str, Any]:
+    def _implied(self, values: dict[str, Any], adds_metrics: bool) -> dict[str, Any]:
         """With what XGBoost reads into them: metrics add up, and classes alone mean softmax."""
         values = dict(values)
-        if "eval_metric" in values:
+        if "eval_metric" in values and adds_metrics:
             values["eval_metric"] = tuple(
                 dict.fromkeys(self.params.eval_metric + values["eval_metric"])
             )
@@ -201,7 +200,8 @@ class State:
         names, self._unchecked = self._unchecked, frozenset()
         if names and self.params.validate_parameters:
             given = {name: value for name, value in self.given.items() if name in names}
-            for complaint in choice.complaints(self.params, given):
+            unused = choice.complaints(self.params, given)
+            for complaint in unused + objectives.complaints(self.params, given):
                 self.params.warn(complaint)
         return self.session()
 
@@ -224,8 +224,6 @@ class State:
             self.feature_types = [
                 "c" if f in model.schema.categories else k for f, k in enumerate(kinds)
             ]
-        if params.scale_pos_weight != 1 and not session.objective.weighs_positives:
-            params.warn(f"scale_pos_weight is not used by {session.objective.name}.")
         if model.linear is not None and params.base_score and len(set(model.base_score)) > 1:
             params.warn("gblinear starts every output from the first value of base_score.")
         if estimate and params.base_score is None and params.boost_from_average:

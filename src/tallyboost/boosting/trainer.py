@@ -9,7 +9,7 @@ import dataclasses
 import numpy as np
 
 from tallyboost.backends.cpu.backend import CpuBackend
-from tallyboost.boosting.gradients import Gradients
+from tallyboost.boosting.gradients import Gradients, overflow_in
 from tallyboost.boosting.grower import Ground, Grower
 from tallyboost.boosting.harvest import Archive, count_finite, join_turns
 from tallyboost.boosting.layout import Layout, choose_layout
@@ -18,7 +18,6 @@ from tallyboost.boosting.objectives.base import Objective, Slope
 from tallyboost.boosting.rules import make_column_sample, make_rules
 from tallyboost.boosting.schedules import OutOfNodes
 from tallyboost.boosting.vector_grower import VectorGrower
-from tallyboost.errors import XGBoostError
 from tallyboost.formulas.bundles import Bins, Page, Work
 from tallyboost.formulas.nodes import next_round
 from tallyboost.formulas.primitives import Array
@@ -63,9 +62,6 @@ class Trainer:
         layout = choose_layout(
             params, ledger.n_targets, bins, ledger.total_rows, backend, communicator
         )
-        weights, order = np.ones(model.n_features, np.float32), binned.plan.order
-        if (given := ledger.info.feature_weights) is not None:
-            weights[: len(given)] = given[list(order)] if order else given
         self._ground = Ground(
             backend,
             communicator,
@@ -73,7 +69,7 @@ class Trainer:
             work=[Work(pairs, None) for pairs in self._gradients.pairs],
             bins=Bins(*map(backend.adopt, binned.bins)),
             rules=make_rules(params, model, bins, has_sparse, backend),
-            columns=make_column_sample(params, model, weights, backend),
+            columns=make_column_sample(params, model, ledger),
             round=self._gradients.round,
         )
         self._followers: dict[Ledger, list[Page] | None] = {}
@@ -204,7 +200,4 @@ class Trainer:
         self._model.forest, self._fetched = Forest.join([forest, new]), []
         if n_sound < len(turns.rounds):
             self.ledger.rounds = None
-            raise XGBoostError(
-                f"Round {len(self._model.forest.rounds)} has a value too large for float32. Scale "
-                "down the label or the weights, or lower the learning rate."
-            )
+            raise overflow_in(self._model.n_rounds)

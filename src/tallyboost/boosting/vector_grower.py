@@ -36,8 +36,11 @@ class VectorGrower(Grower):
         n_teams = min(backend.n_teams, MAX_TALLIES // int(np.prod(self._tally_shape)))
         n_tasks = n_items * min(divide_up(max(n_teams, 1), n_items), len(growth.bins.offsets) - 1)
         tallies = backend.scratch("tallies", (n_tasks, *self._tally_shape), np.float64)
+        lefts = backend.scratch("lefts", (n_tasks, 2, self._tally_shape[1]), np.int64)
         keys = self._sort_keys(level)
-        backend.each_team(vector_search.search_vectors, n_tasks, level, growth, keys, tallies)
+        backend.each_team(
+            vector_search.search_vectors, n_tasks, level, growth, keys, lefts, tallies
+        )
         backend.each(settle, 1, n_items, level, growth.bins, *self._tables)
         if self.layout.set_words > 0:
             backend.each(vector_search.mark_vector_set, 1, n_items, level, growth, keys)

@@ -28,10 +28,6 @@ def _latest(evals_log: EvalsLog, show_stdv: bool = False) -> list[str]:
     ]
 
 
-def _print(line: str) -> None:
-    print(line, end="", flush=True)
-
-
 class EvaluationMonitor(TrainingCallback):
     """Prints the metrics every `period` rounds and after the last, on one rank."""
 
@@ -40,7 +36,7 @@ class EvaluationMonitor(TrainingCallback):
         rank: int = 0,
         period: int = 1,
         show_stdv: bool = False,
-        logger: Callable[[str], None] = _print,
+        logger: Callable[[str], None] = collective.communicator_print,
     ) -> None:
         if period < 1:
             raise XGBoostError(f"period must be at least 1, not {period}.")

@@ -17,7 +17,7 @@ from tallyboost.files import replace_file
 _HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg", "ams@", "interval-regression-accuracy")
 
 
-def _higher_is_better(metric: str) -> bool:
+def higher_is_better(metric: str) -> bool:
     """A name of the user's own, such as `brier_score`, may well be that of a loss."""
     if hasattr(sys.modules.get("sklearn.metrics"), metric):
         return metric.endswith(("_score", "_corrcoef", "auc"))
@@ -59,7 +59,6 @@ class EarlyStopping(TrainingCallback):
 
     def __init__(
         self,
-        *,
         rounds: int,
         metric_name: str | None = None,
         data_name: str | None = None,
@@ -90,7 +89,7 @@ class EarlyStopping(TrainingCallback):
         name, history = _pick(metrics, self.metric_name, "metric")
         self.stopping_history.setdefault(data, {}).setdefault(name, []).append(history[-1])
         score = history[-1][0] if isinstance(history[-1], tuple) else history[-1]
-        maximize = _higher_is_better(name) if self.maximize is None else self.maximize
+        maximize = higher_is_better(name) if self.maximize is None else self.maximize
         merit = score if maximize else -score
         if self._best is None or merit - self.min_delta > self._best:
             self._best, self.current_rounds = -math.inf if math.isnan(merit) else merit, 0

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tallyboost.boosting.objectives import find_objective
 from tallyboost.cli.features import is_text
 from tallyboost.errors import XGBoostError
+from tallyboost.model.attributes import CLASSES
 
-CLASSES = "tallyboost_classes"
 """The model's attribute that holds the original labels, as a JSON list in the order of outputs."""
 
 MOST_CLASSES = 30  # whole numbers with more distinct values than this are amounts

@@ -12,12 +12,13 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from tallyboost.booster import Booster
-from tallyboost.cli import features, labels
+from tallyboost.cli import features
 from tallyboost.cli.arguments import check_output, parse_params
 from tallyboost.cli.console import say
 from tallyboost.errors import XGBoostError
 from tallyboost.files import replace_file
 from tallyboost.matrix import DMatrix
+from tallyboost.model.attributes import CLASSES, MISSING
 from tallyboost.params import Params
 from tallyboost.tables.readers import read_table
 
@@ -49,7 +50,7 @@ def _names(params: Params, width: int) -> list[str]:
 def _as_table(booster: Booster, outputs: NDArray[np.float32]) -> pa.Table:
     """`outputs` is [row, output]. A classifier gives its likeliest class, then probabilities."""
     params, width = booster._state.params, outputs.shape[1]
-    objective, classes = params.objective, _stored(booster, labels.CLASSES)
+    objective, classes = params.objective, _stored(booster, CLASSES)
     if not objective.startswith("multi:") and (width > 1 or not objective.startswith("binary:")):
         return pa.table(list(outputs.T), names=_names(params, width))
     if objective in ("multi:softmax", "binary:hinge", "binary:logitraw"):
@@ -92,7 +93,7 @@ def predict(model: Path, data: str, out: Path, settings: list[str], *, quiet: bo
     loaded = read_table(data, categorical=wanted.text, columns=wanted.names)
     rounds = 0 if booster.attr("best_iteration") is None else booster.best_iteration + 1
     outputs = booster.predict(
-        DMatrix(features.select(loaded.table, wanted, data)),
+        DMatrix(features.select(loaded.table, wanted, data), missing=_stored(booster, MISSING)),
         iteration_range=(0, rounds),
         strict_shape=True,
     )

@@ -133,14 +133,18 @@ def free_gain(left_g: Real, left_h: Real, terms: Any) -> Real:
 
 
 @compiled
-def target_score(left_g: Real, left_h: Real, terms: Any, bounded: Int, direction: Int) -> Real:
-    """The children's score for one target of a vector, which cannot veto the split."""
-    gradient, hessian, _, _, penalties = terms
-    right_g, right_h = gradient - left_g, hessian - left_h
+def children_of(left_g: Real, left_h: Real, terms: Any) -> tuple[Real, Real, Real, Real]:
+    """The sums of both, for one target of a vector: without a hessian, a child scores nothing."""
+    right_g, right_h = terms[0] - left_g, terms[1] - left_h
     left_g, left_h = left_g if left_h > 0.0 else 0.0, left_h if left_h > 0.0 else TINY
     right_g, right_h = right_g if right_h > 0.0 else 0.0, right_h if right_h > 0.0 else TINY
-    if not bounded:
-        return free_score(left_g, left_h, right_g, right_h, penalties)
+    return left_g, left_h, right_g, right_h
+
+
+@compiled
+def pooled_score(g: Real, h: Real, terms: Any, direction: Int) -> Real:
+    """With clipped weights, for one target of a vector, which cannot veto the split."""
+    (left_g, left_h, right_g, right_h), penalties = children_of(g, h, terms), terms[4]
     left, right = child_weights(left_g, left_h, right_g, right_h, penalties, direction)
     return score_at(left_g, left_h, left, penalties) + score_at(right_g, right_h, right, penalties)
 

@@ -7,8 +7,11 @@ from tallyboost.formulas.primitives import Array, Int, Real, at, compiled, f32, 
 
 
 @compiled
-def write_risk(_: Int, place: Int, scores: Array, are_margins: Int, at_risk: Array) -> None:
-    at_risk[0, at(place)] = f64(exp(scores[at(place)]) if are_margins else scores[at(place)])
+def write_risk(
+    _: Int, place: Int, scores: Array, are_margins: Int, weight: Array, at_risk: Array
+) -> None:
+    risk = exp(scores[at(place)]) if are_margins else scores[at(place)]
+    at_risk[0, at(place)] = f64(risk) if weight[at(place)] > f32(0) else 0.0
 
 
 @compiled

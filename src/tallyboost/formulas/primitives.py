@@ -18,6 +18,7 @@ f32: Any = np.float32
 f64: Any = np.float64
 i32: Any = np.int32
 i64: Any = np.int64
+u8: Any = np.uint8
 u32: Any = np.uint32
 u64: Any = np.uint64
 at: Any = np.uint64

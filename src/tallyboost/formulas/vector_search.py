@@ -11,12 +11,14 @@ from tallyboost.formulas.categories import is_partitioned, key_for, weight_alone
 from tallyboost.formulas.gains import (
     LAST,
     NOISE,
+    children_of,
     direction_of,
+    free_score,
     gain_unit,
     pack_split,
+    pooled_score,
     ranked,
     ranked_index,
-    target_score,
     terms_of,
     units_of,
 )
@@ -45,7 +47,7 @@ from tallyboost.formulas.sampling import is_drawn
 from tallyboost.formulas.vectors import slot_of
 
 ORDERED, ONE_HOT, PARTITION = range(3)
-LEFT_G, LEFT_H, GAIN, COVER, N_TALLIES = 0, 1, 2, 4, 6
+GAIN, COVER, N_TALLIES = 0, 2, 4
 """The rows of a team's tallies. GAIN and COVER each take two: missing-right, then missing-left."""
 
 
@@ -76,7 +78,7 @@ def _order_categories(node: Int, first: Int, n_bins: Int, growth: Growth, order:
 
 
 @compiled
-def _list_lefts(cells: Array, span: Any, kind: Int, order: Array, tallies: Array) -> Any:
+def _list_lefts(cells: Array, span: Any, kind: Int, order: Array, lefts: Array) -> Any:
     """Writes one target's left sums for this member's entries. Returns the sums of all bins."""
     first, n_bins, low, high = span
     own_g = own_h = i64(0)
@@ -85,27 +87,40 @@ def _list_lefts(cells: Array, span: Any, kind: Int, order: Array, tallies: Array
         own_g, own_h = own_g + cells[at(2 * cell)], own_h + cells[at(2 * cell + 1)]
     all_g, all_h = team_sum(own_g), team_sum(own_h)
     start_g, start_h = team_scan(own_g) - own_g, team_scan(own_h) - own_h
-    g, h = start_g, start_h
-    for entry in range(low, high):
-        place, cell_g, cell_h = at((entry - low) * team_size() + team_lane()), i64(0), i64(0)
-        if entry < n_bins:
-            cell = first + (order[at(entry)] if kind == PARTITION else entry)
-            cell_g, cell_h = cells[at(2 * cell)], cells[at(2 * cell + 1)]
-        tallies[LEFT_G, place] = f64(all_g - cell_g if kind == ONE_HOT else g)
-        tallies[LEFT_H, place] = f64(all_h - cell_h if kind == ONE_HOT else h)
+    g, h, count = start_g, start_h, max(min(high, n_bins) - low, 0)
+    for index in range(count if kind == ORDERED else 0):
+        place, cell = at(index * team_size() + team_lane()), first + low + index
+        lefts[0, place], lefts[1, place] = g, h
+        g, h = g + cells[at(2 * cell)], h + cells[at(2 * cell + 1)]
+    for index in range(0 if kind == ORDERED else count):
+        place = at(index * team_size() + team_lane())
+        cell = first + (order[at(low + index)] if kind == PARTITION else low + index)
+        cell_g, cell_h = cells[at(2 * cell)], cells[at(2 * cell + 1)]
+        lefts[0, place] = all_g - cell_g if kind == ONE_HOT else g
+        lefts[1, place] = all_h - cell_h if kind == ONE_HOT else h
         g, h = g + cell_g, h + cell_h
+    if low + count < high:  # the last entry has no bin of its own
+        place = at(count * team_size() + team_lane())
+        lefts[0, place], lefts[1, place] = g, h
     return team_sum(g - start_g), team_sum(h - start_h)
 
 
 @compiled
 def _tally_targets(
-    node: Int, feature: Int, span: Any, kind: Int, growth: Growth, order: Array, tallies: Array
+    node: Int,
+    feature: Int,
+    span: Any,
+    kind: Int,
+    growth: Growth,
+    order: Array,
+    lefts: Array,
+    tallies: Array,
 ) -> tuple[Int, Real, Real]:
     """Returns how many directions missing values have, and the node's score and hessian."""
     rules, round_, count = growth.rules, growth.round, span[3] - span[2]
     common, direction = gain_unit(round_, 0, rules.width), direction_of(rules, feature)
     n_directions, score, cover = 2 if kind == PARTITION else 1, 0.0, 0.0
-    for row in range(GAIN, N_TALLIES):
+    for row in range(N_TALLIES):
         for index in range(count):
             tallies[row, at(index * team_size() + team_lane())] = 0.0
     for target in range(rules.width):
@@ -113,7 +128,7 @@ def _tally_targets(
         terms = terms_of(own, target, growth.nodes, rules, round_)
         worth, per_h = gain_unit(round_, target, 1) / common, 1.0 / units_of(round_, target)[1]
         cells = growth.pool[slot_of(growth, node, target)]
-        present_g, present_h = _list_lefts(cells, span, kind, order, tallies)
+        present_g, present_h = _list_lefts(cells, span, kind, order, lefts)
         missing_g = growth.nodes.sums[own, 0] - present_g
         missing_h = growth.nodes.sums[own, 1] - present_h
         if n_directions == 1 and (missing_g | missing_h) != 0:  # until now both were alike
@@ -123,14 +138,20 @@ def _tally_targets(
                 tallies[GAIN + 1, place] = tallies[GAIN, place]
                 tallies[COVER + 1, place] = tallies[COVER, place]
         for side in range(n_directions):
-            extra_g, extra_h = f64(side * missing_g), f64(side * missing_h)
+            extra_g, extra_h = side * missing_g, side * missing_h
             gains, covers = tallies[GAIN + side], tallies[COVER + side]
             for index in range(count):
                 place = at(index * team_size() + team_lane())
-                g, h = tallies[LEFT_G, place] + extra_g, tallies[LEFT_H, place] + extra_h
-                children = target_score(g, h, terms, rules.bounded, direction)
-                gains[place] += (children - terms[2]) * worth
-                covers[place] += h * per_h
+                covers[place] += f64(lefts[1, place] + extra_h) * per_h
+            for index in range(count if rules.bounded else 0):
+                place = at(index * team_size() + team_lane())
+                g, h = f64(lefts[0, place] + extra_g), f64(lefts[1, place] + extra_h)
+                gains[place] += (pooled_score(g, h, terms, direction) - terms[2]) * worth
+            for index in range(0 if rules.bounded else count):  # apart, so that it vectorises
+                place = at(index * team_size() + team_lane())
+                g, h = f64(lefts[0, place] + extra_g), f64(lefts[1, place] + extra_h)
+                g, h, right_g, right_h = children_of(g, h, terms)
+                gains[place] += (free_score(g, h, right_g, right_h, terms[4]) - terms[2]) * worth
         score, cover = score + abs(terms[2]) * worth, cover + terms[1] * per_h
     return n_directions, score, cover
 
@@ -148,7 +169,7 @@ def _position(kind: Int, entry: Int, missing_left: Int, n_bins: Int, n_steps: In
 
 @compiled
 def _search_feature(
-    item: Int, feature: Int, level: Level, growth: Growth, keys: Array, tallies: Array
+    item: Int, feature: Int, level: Level, growth: Growth, keys: Array, lefts: Array, tallies: Array
 ) -> None:
     node, rules, first = level.nodes[item], growth.rules, i64(growth.bins.offsets[feature])
     n_bins, kind, order = growth.bins.offsets[feature + 1] - first - 1, ORDERED, keys[item]
@@ -160,14 +181,19 @@ def _search_feature(
     share = (n_bins + team_size()) // team_size()
     low = min(team_lane() * share, n_bins + 1)
     span = first, n_bins, low, min(low + share, n_bins + 1)
-    n_directions, score, cover = _tally_targets(node, feature, span, kind, growth, order, tallies)
+    n_directions, score, cover = _tally_targets(
+        node, feature, span, kind, growth, order, lefts, tallies
+    )
     least, n_steps = rules.min_hessian * f64(rules.width), min(n_bins, rules.max_in_partition) - 1
     best = best_split = i64(0)
+    top = f32(0)
     for side in range(n_directions):
         missing_left = 1 if kind == ONE_HOT and n_directions == 1 else side
         for entry in range(low, span[3]):
             place = at((entry - low) * team_size() + team_lane())
             gain, left = tallies[GAIN + side, place], tallies[COVER + side, place]
+            if f32(gain) < top:
+                continue
             lighter = min(left, cover - left)
             if (gain > score * NOISE) & (lighter >= least) & (lighter > 0.0):
                 turn = 1 - missing_left if kind == ONE_HOT else missing_left
@@ -175,7 +201,7 @@ def _search_feature(
                 rank = ranked(f32(gain), position)
                 if position >= 0 and rank > best:
                     bin_ = entry if kind == ONE_HOT else entry - 1
-                    best, best_split = rank, pack_split(bin_, missing_left)
+                    best, best_split, top = rank, pack_split(bin_, missing_left), f32(gain)
     if best == team_max(best) and best >> 32 > 0:
         level.candidates[item, feature, 0] = best_split
         atomic_max(level.best, item, ranked(bits_float(best >> 32), feature))
@@ -190,8 +216,13 @@ def _first_key(feature: Int, growth: Growth) -> Int:
 
 
 @compiled
-def search_vectors(task: Int, level: Level, growth: Growth, keys: Array, tallies: Array) -> None:
-    """A team takes one node and every so many features. `tallies` is float64 [task, row, entry]."""
+def search_vectors(
+    task: Int, level: Level, growth: Growth, keys: Array, lefts: Array, tallies: Array
+) -> None:
+    """A team takes one node and every so many features.
+
+    `lefts` is int64 [task, gradient or hessian, entry], and `tallies` float64 [task, row, entry].
+    """
     n_runs, offsets = tallies.shape[0] // len(level.nodes), growth.bins.offsets
     item = task // n_runs
     node = level.nodes[item]
@@ -200,11 +231,11 @@ def search_vectors(task: Int, level: Level, growth: Growth, keys: Array, tallies
             cells = growth.pool[slot_of(growth, node, target)]
             built = growth.pool[slot_of(growth, level.nodes[item - 1], target)]
             start, stop = 2 * offsets[feature] + team_lane(), 2 * offsets[feature + 1]
-            for index in range(start, stop, team_size()):
-                cells[at(index)] -= built[at(index)]
+            for turn in range((stop - start + team_size() - 1) // team_size()):
+                cells[at(start + turn * team_size())] -= built[at(start + turn * team_size())]
         team_sync()
         if is_drawn(level, item, feature):
-            _search_feature(item, feature, level, growth, keys, tallies[task])
+            _search_feature(item, feature, level, growth, keys, lefts[task], tallies[task])
 
 
 @compiled

@@ -61,7 +61,7 @@ def _index_sparse(table: Features, rows: range, sparse_of: NDArray[np.int32]) ->
     return [np.cumsum(by_row), np.cumsum(by_feature)]
 
 
-def _fill_holders(page: Page, n_cells: int) -> None:
+def fill_holders(page: Page, n_cells: int) -> None:
     lengths = np.diff(page.spans[1:, 0], prepend=0, append=n_cells)
     sparse_of_cell = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
     CpuBackend(1).launch(_list_holders, 1, page, sparse_of_cell, page.holder_starts.copy())
@@ -121,7 +121,7 @@ def _bin_page(
         if not marks[:, TOO_WIDE].any():
             marks[kinds == SPARSE, MISSING] = True
             if len(page.holders):
-                _fill_holders(page, len(host_bins.cuts))
+                fill_holders(page, len(host_bins.cuts))
             return page, marks
         kinds[marks[:, TOO_WIDE]] = WIDE
         del page, words

@@ -11,7 +11,7 @@ from tallyboost.errors import XGBoostError
 from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import Bins, Page
 from tallyboost.formulas.primitives import Array, Int, at, compiled, u64
-from tallyboost.pages.binned import BinnedTable, _fill_holders, page_ranges
+from tallyboost.pages.binned import BinnedTable, fill_holders, page_ranges
 from tallyboost.pages.dataset import Dataset, QuantileDataset
 from tallyboost.tables import info
 from tallyboost.tables.base import Table
@@ -72,7 +72,7 @@ def _take_page(sources: list[Page], rows: Indexes, n_cells: int, backend: Backen
             held=np.empty(len(page.cells), np.uint8),
             holder_starts=np.append(0, counts.cumsum()),
         )
-        _fill_holders(page, n_cells)
+        fill_holders(page, n_cells)
     return page
 
 

@@ -48,7 +48,6 @@ class Arguments(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        *,
         max_depth: int | None = None,
         max_leaves: int | None = None,
         max_bin: int | None = None,

@@ -39,9 +39,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):  # type: ignore[misc]
 
     _stratifies = True
 
-    def __init__(
-        self, *, objective: str | Function | None = "binary:logistic", **kwargs: Any
-    ) -> None:
+    def __init__(self, objective: str | Function | None = "binary:logistic", **kwargs: Any) -> None:
         super().__init__(objective=objective, **kwargs)
 
     def __sklearn_tags__(self) -> Any:
@@ -86,7 +84,6 @@ class XGBClassifier(ClassifierMixin, XGBModel):  # type: ignore[misc]
     def predict(
         self,
         X: Any,
-        *,
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,

@@ -14,11 +14,11 @@ from tallyboost.callback import EvalsLog
 from tallyboost.config import config_context
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
+from tallyboost.model.attributes import MISSING
 from tallyboost.params import OF_THE_MODEL
 from tallyboost.sklearn.arguments import OWN, Arguments
 from tallyboost.tables.arrays import to_numpy
 
-MISSING = "tallyboost_missing"  # the model's attribute for a `missing` other than NaN
 KIND = "scikit_learn"  # XGBoost's attribute, which says what kind of estimator saved a file
 Rounds = tuple[int, int] | None
 
@@ -78,7 +78,6 @@ class Fitted(Arguments):
     def predict(
         self,
         X: Any,
-        *,
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,

@@ -10,7 +10,6 @@ from tallyboost.sklearn.model import XGBModel, XGBRegressor
 class _Forest(XGBModel):
     def __init__(
         self,
-        *,
         learning_rate: float = 1.0,
         subsample: float = 0.8,
         colsample_bynode: float = 0.8,

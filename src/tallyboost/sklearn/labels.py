@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from tallyboost import collective
 from tallyboost.booster import Booster
 from tallyboost.errors import XGBoostError
+from tallyboost.model.attributes import CLASSES
 from tallyboost.tables.arrays import as_numbers, is_on_gpu, to_numpy
 
-CLASSES = "tallyboost_classes"  # a JSON list in the order of the codes, as the command line has it
 CLASS_TYPE = "tallyboost_class_type"
 WIDEST_RANGE = 1 << 16  # whole numbers within this are told apart by a table, without sorting
 Values = NDArray[Any]

@@ -10,9 +10,10 @@ from tallyboost.callback import EvalsLog, TrainingCallback
 from tallyboost.callback.display import default_display
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
+from tallyboost.model.attributes import MISSING
 from tallyboost.sklearn import functions
 from tallyboost.sklearn.arguments import Function, documented
-from tallyboost.sklearn.fitted import KIND, MISSING, Fitted
+from tallyboost.sklearn.fitted import KIND, Fitted
 from tallyboost.sklearn.parts import Part, build_matrices, list_parts
 from tallyboost.training import train
 from tallyboost.training.folds import hold_out
@@ -41,7 +42,6 @@ class XGBModel(Fitted):
         self,
         X: Any,
         y: Any,
-        *,
         sample_weight: Any = None,
         base_margin: Any = None,
         eval_set: Sequence[tuple[Any, Any]] | None = None,
@@ -151,7 +151,7 @@ class XGBRegressor(RegressorMixin, XGBModel):  # type: ignore[misc]
     """Predicts a number, or one for each column of `y`."""
 
     def __init__(
-        self, *, objective: str | Function | None = "reg:squarederror", **kwargs: Any
+        self, objective: str | Function | None = "reg:squarederror", **kwargs: Any
     ) -> None:
         super().__init__(objective=objective, **kwargs)
 

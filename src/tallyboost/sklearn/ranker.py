@@ -43,7 +43,7 @@ def _with_queries(part: Part, index: int) -> Part:
 class XGBRanker(XGBModel):
     """Predicts scores that order the rows of each query."""
 
-    def __init__(self, *, objective: str = "rank:ndcg", **kwargs: Any) -> None:
+    def __init__(self, objective: str = "rank:ndcg", **kwargs: Any) -> None:
         super().__init__(objective=objective, **kwargs)
 
     def __sklearn_tags__(self) -> Any:
@@ -57,11 +57,10 @@ class XGBRanker(XGBModel):
     def _features(self, X: Any) -> Any:
         return _split_qid(X)[0]
 
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         X: Any,
         y: Any,
-        *,
         group: Any = None,
         qid: Any = None,
         sample_weight: Any = None,

@@ -76,7 +76,6 @@ def train(
     num_boost_round: int = 10,
     evals: Evals | None = None,
     obj: CustomObjective | None = None,
-    *,
     maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
     evals_result: EvalsLog | None = None,

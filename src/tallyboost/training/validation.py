@@ -95,7 +95,6 @@ def cv(
     params: Parameters,
     dtrain: DMatrix,
     num_boost_round: int = 10,
-    *,
     nfold: int = 3,
     stratified: bool = False,
     folds: Any = None,

@@ -37,6 +37,7 @@ from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS
 from tallyboost.formulas.primitives import Array
 
 MIN_TILE, MAX_TILE = 1024, 32768  # rows
+BAND = 512  # rows; with 100 classes, their margins and predictions fit the second-level cache
 TASKS_PER_THREAD = 4
 MIN_PIECE = 1536  # rows; fewer cost less than merging a spare histogram does
 MIN_RUN = 512  # cells that one search task is worth
@@ -124,6 +125,9 @@ class CpuBackend(Backend):
         n_tasks, tile = self._tiles(n_outer, n_rows)
         self.launch(loops.each(formula), n_tasks, n_outer, n_rows, tile, arguments)
 
+    def each_band(self, formula: Formula, n_rows: int, *arguments: Any) -> None:
+        self.each(formula, divide_up(n_rows, BAND), 1, BAND, *arguments)
+
     def each_team(self, formula: Formula, n_items: int, *arguments: Any) -> None:
         self.launch(loops.each_team(formula), n_items, arguments)
 
@@ -157,7 +161,7 @@ class CpuBackend(Backend):
         n_tasks, tile = self._tiles(level.n_trees, n_rows)
         sampled = skips_rows(growth)
         lists = listing.Lists(
-            self.scratch(PER_ROW, (level.n_trees * n_rows,), np.int32),
+            self.scratch(PER_ROW, (level.n_trees * n_rows + listing.SLACK * n_tasks,), np.int32),
             self.scratch("spans", (divide_up(n_rows, tile), n_jobs, 2), np.int64),
             tile,
             all_rows=roots and not sampled,
@@ -226,7 +230,18 @@ class CpuBackend(Backend):
         n_tasks, tile = self._tiles(*margin.shape)
         places = self._private("places", (tile,), np.int32)
         rests = self._private("rests", (growth.trees.capacity,), np.int32)
-        self.launch(listing.add_trees, n_tasks, tile, page, growth, node_of, margin, places, rests)
+        self.launch(
+            listing.add_trees,
+            n_tasks,
+            tile,
+            page,
+            growth,
+            node_of,
+            margin,
+            places,
+            self._private("small places", (tile,), np.uint8),
+            rests,
+        )
 
     def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
         places = self._private("places", (loops.WALK_ROWS,), np.int32)

@@ -128,6 +128,21 @@ def _add_to_cells(builder: Any, cells: Any, pairs: Any, pair: Any, word: Any, fi
         builder.store(builder.add(builder.load(cell, align=8), addend), cell, align=8)
 
 
+@_supply(intrinsics.equal_bytes, types.int64, None, types.int64, types.uint8)
+def _equal_bytes(builder: Any, data: Any, index: Any, value: Any) -> Any:
+    kind = ir.VectorType(value.type, 64)
+    found = builder.load(builder.bitcast(builder.gep(data, [index]), kind.as_pointer()), align=1)
+    first = builder.insert_element(kind(None), value, I32(0))
+    wanted = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
+    return builder.bitcast(builder.icmp_unsigned("==", found, wanted), I64)
+
+
+_supply(intrinsics.count_ones, types.int64, types.int64)(lambda builder, bits: builder.ctpop(bits))
+_supply(intrinsics.lowest_one, types.int64, types.int64)(
+    lambda builder, bits: builder.cttz(bits, cgutils.false_bit)
+)
+
+
 @_supply(intrinsics.prefetch, types.none, None, types.int64)
 def _prefetch(builder: Any, data: Any, index: Any) -> None:
     address = builder.bitcast(builder.gep(data, [index]), BYTES)

@@ -7,6 +7,18 @@ def add_to_cells(cells: Array, pairs: Array, pair: Int, word: Int, firsts: tuple
     """Adds one int64 pair to cell `firsts[k] + byte k of word` for each k, as 128-bit adds."""
 
 
+def equal_bytes(array: Array, index: Int, value: Int) -> Int:
+    """Which of the 64 bytes from this flat index on equal `value`, as the bits of an int64."""
+
+
+def count_ones(bits: Int) -> Int:
+    """Of an int64."""
+
+
+def lowest_one(bits: Int) -> Int:
+    """Its place in an int64, or 64 if there is none."""
+
+
 def prefetch(array: Array, index: Int) -> None:
     """Starts loading the element at this flat index."""
 

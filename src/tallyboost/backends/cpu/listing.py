@@ -6,15 +6,20 @@ then sorts its wanted rows by job into its own stretch of the list.
 
 from typing import NamedTuple
 
+from tallyboost.backends.cpu.intrinsics import count_ones, equal_bytes, lowest_one
 from tallyboost.backends.cpu.loops import first_above, tile_of
 from tallyboost.formulas.binning import code_at
-from tallyboost.formulas.bundles import TREE, Growth, Level, Page, Work
-from tallyboost.formulas.primitives import Array, Int, at, compiled, either, i64, load_four
+from tallyboost.formulas.bundles import PARENT, TREE, Growth, Level, Page, Work
+from tallyboost.formulas.primitives import Array, Int, at, compiled, either, i64, load_four, u8
 from tallyboost.formulas.routing import child_for, child_in_order, is_in_sample
+
+SLACK = 4
+MOST_SCANS = 16  # jobs of one tree that each look for their rows; with more, rows are sorted by job
+MOST_SWEEPS = 32  # splits of one level; with more, looking up each row's own is quicker
 
 
 class Lists(NamedTuple):
-    rows: Array  # int32 [tree of the pass * n_rows + position]
+    rows: Array  # int32: a stretch for each tile of each tree of the pass
     spans: Array  # int64 [tile, job, 2]: where a job's rows of a tile start and stop
     tile: int
     all_rows: bool  # every job wants every row, and nothing is listed
@@ -91,6 +96,58 @@ def _step(node_of: Array, start: Int, tree: Int, page: Page, growth: Growth, res
                 )
 
 
+@compiled
+def _sweep(node_of: Array, start: Int, tree: Int, node: Int, page: Page, growth: Growth) -> Int:
+    """Moves a tile's rows down one split by comparing many bytes at once. False if it cannot."""
+    left, feature, first, count = load_four(growth.nodes.route, tree * growth.trees.capacity + node)
+    if left == 0:
+        return True
+    place, lowest, alone = page.place[feature], u8(first), u8(first if count > 0 else -count)
+    if place < 0 or not 0 <= first < 256 or not -256 < count < 256 or count == 0 or left > 254:
+        return False
+    codes, length = page.columns[place][start:], u8(min(max(count, 1), 256 - first))
+    own, to_left, to_right = u8(node), u8(left), u8(left + 1)
+    for index in range(len(node_of)):
+        code, now = codes[at(index)], node_of[at(index)]
+        child = to_right if (u8(code - lowest) < length) | (code == alone) else to_left
+        node_of[at(index)] = child if now == own else now
+    return True
+
+
+@compiled
+def _move(
+    node_of: Array, start: Int, tree: Int, page: Page, level: Level, growth: Growth, rest: Array
+) -> None:
+    """Down the splits of a pass."""
+    is_done = len(level.jobs) <= MOST_SWEEPS * level.n_trees
+    for job in range(len(level.jobs) if is_done else 0):
+        parent = level.jobs[job, PARENT]
+        is_own = level.jobs[job, TREE] == tree and parent >= 0
+        if is_own and growth.trees.gain[tree * len(rest) + parent] > 0:
+            is_done &= _sweep(node_of, start, tree, parent, page, growth)
+    if not is_done:
+        _step(node_of, start, tree, page, growth, rest)
+
+
+@compiled
+def _list_node(node_of: Array, start: Int, stop: Int, node: Int, rows: Array, position: Int) -> Int:
+    """Lists the rows on one node, 64 bytes at a time, and may write up to 4 places past them."""
+    whole = start + (stop - start) // 64 * 64
+    for block in range(start, whole, 64):
+        bits = equal_bytes(node_of, block, node)
+        place, position = position, position + count_ones(bits)
+        while True:  # in fours, since the number of turns is what cannot be predicted
+            for turn in range(4):
+                rows[at(place + turn)], bits = block + lowest_one(bits), bits & (bits - 1)
+            place += 4
+            if bits == 0:
+                break
+    for row in range(whole, stop):
+        rows[at(position)] = row
+        position += node_of[at(row)] == node
+    return position
+
+
 def route_and_list(
     task: Int, worker: Int, page: Page, work: Work, level: Level, growth: Growth, moves: Int,
     lists: Lists, picks: Array, counters: Array, rests: Array,
@@ -100,7 +157,18 @@ def route_and_list(
     tree = level.first_tree + offset
     node_of, jobs = work.node_of[tree], growth.nodes.job[tree * capacity :]
     if moves:
-        _step(node_of[start:stop], start, tree, page, growth, rests[worker][:capacity])
+        _move(node_of[start:stop], start, tree, page, level, growth, rests[worker][:capacity])
+    # Each tile's stretch of the list has SLACK places to spare.
+    spans, position = lists.spans[start // lists.tile], offset * n_rows + start
+    position += SLACK * (offset * len(lists.spans) + start // lists.tile)
+    if node_of.itemsize == 1 and not sampled and len(level.jobs) <= MOST_SCANS * level.n_trees:
+        for job in range(len(level.jobs)):
+            if level.jobs[job, TREE] == tree:
+                spans[job, 0], node = position, level.nodes[2 * job] - tree * capacity
+                if node >= 0:
+                    position = _list_node(node_of, start, stop, node, lists.rows, position)
+                spans[job, 1] = position
+        return
     picked, counts, n_picked = picks[worker], counters[worker], 0
     for row in range(start, stop):
         job = i64(jobs[at(node_of[at(row)])])
@@ -110,7 +178,6 @@ def route_and_list(
         counts[job] = 0
     for index in range(n_picked):
         counts[at(picked[at(index)] >> 32)] += 1
-    position, spans = offset * n_rows + start, lists.spans[start // lists.tile]
     for job in range(len(level.jobs)):
         if level.jobs[job, TREE] == tree:
             spans[job, 0], spans[job, 1] = position, position + counts[job + 1]
@@ -123,24 +190,35 @@ def route_and_list(
 
 def add_trees(
     task: Int, worker: Int, tile: Int, page: Page, growth: Growth, node_of: Array, margin: Array,
-    places: Array, rests: Array,
+    places: Array, bytes_: Array, rests: Array,
 ) -> None:  # fmt: skip
     tree, start, stop = tile_of(task, len(margin), margin.shape[1], tile)
     nodes, capacity = places[worker][: stop - start], growth.trees.capacity
-    for index in range(len(nodes)):
-        nodes[at(index)] = node_of[tree, at(start + index)] if node_of.shape[1] > 0 else 0
-    for row in range(start, stop if node_of.shape[1] > 0 else start):
-        node_of[tree, at(row)] = 0
-    values, lefts, sums = (
-        growth.trees.value[tree * capacity :],
-        growth.trees.left[tree * capacity :],
-        margin[tree],
-    )
-    unfinished = 1
-    while unfinished:
-        _step(nodes, start, tree, page, growth, rests[worker][:capacity])
-        unfinished = 0
+    values, lefts = growth.trees.value[tree * capacity :], growth.trees.left[tree * capacity :]
+    resumes, sums = node_of.shape[1] > 0, margin[tree]
+    small = bytes_[worker][: stop - start]
+    # Rows that resume in a fixed tree wait at its last splits.
+    first = capacity // 4 - 1 if resumes else 0
+    sweeps = not resumes or (node_of.itemsize == 1 and capacity <= 4 * MOST_SWEEPS)
+    for index in range(len(nodes) if sweeps else 0):
+        small[at(index)] = node_of[tree, at(start + index)] if resumes else 0
+    unfinished = not sweeps or (capacity > 4 * MOST_SWEEPS or node_of.itemsize > 1)
+    for node in range(max(first, 0), min(capacity // 2, 2 * MOST_SWEEPS) - 1 if sweeps else 0):
+        if growth.trees.gain[tree * capacity + node] > 0:
+            unfinished |= not _sweep(small, start, tree, node, page, growth)
+    if unfinished:
         for index in range(len(nodes)):
-            unfinished |= lefts[at(nodes[at(index)])]
-    for index in range(len(nodes)):
-        sums[at(start + index)] += values[at(nodes[at(index)])]
+            nodes[at(index)] = small[at(index)] if sweeps else node_of[tree, at(start + index)]
+        while unfinished:
+            _step(nodes, start, tree, page, growth, rests[worker][:capacity])
+            waiting = 0
+            for index in range(len(nodes)):
+                waiting |= lefts[at(nodes[at(index)])]
+            unfinished = waiting != 0
+        for index in range(len(nodes)):
+            sums[at(start + index)] += values[at(nodes[at(index)])]
+    else:
+        for index in range(len(nodes)):
+            sums[at(start + index)] += values[at(small[at(index)])]
+    for row in range(start, stop if resumes else start):
+        node_of[tree, at(row)] = 0

@@ -8,13 +8,12 @@ import numpy as np
 
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
-from tallyboost.boosting.gradients import Gradients
+from tallyboost.boosting.gradients import Gradients, overflow_in
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives import Objective
 from tallyboost.boosting.objectives.base import Slope
 from tallyboost.boosting.rules import make_rules
 from tallyboost.boosting.runner import Runner
-from tallyboost.errors import XGBoostError
 from tallyboost.formulas.bundles import Bins, Rules
 from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
@@ -77,17 +76,11 @@ class Direct(Runner, ABC):
         self.repeat(("slope", id(slope)), lambda: gradients.finish(slope))
         if self.backend.to_host(gradients.round.fault)[0]:
             self.backend.clear(gradients.round.fault)
-            raise self.overflow()
-
-    def overflow(self) -> XGBoostError:
-        return XGBoostError(
-            f"Round {self.model.n_rounds} has a value too large for float32. Scale down the label "
-            "or the weights, or lower the learning rate."
-        )
+            raise overflow_in(self.model.n_rounds)
 
     def append(self, trees: Forest) -> None:
         if not np.isfinite(trees.nodes["value"][trees.nodes["left"] < 0]).all():
-            raise self.overflow()
+            raise overflow_in(self.model.n_rounds)
         self.model.forest = Forest.join([self.model.forest, trees])
 
     def collect(self) -> None:

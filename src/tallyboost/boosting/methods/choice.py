@@ -126,6 +126,7 @@ def complaints(params: Params, given: dict[str, Any]) -> list[str]:
     kind, defaults = kind_of(params), Params()
     used = _USED[kind].union(*(_OF_REVISERS[s] for s in steps_of(params) if kind == "update"))
     reasons = dict.fromkeys(_ALL - used, _NAMES[kind].format(params.updater))
+    reasons["multi_projection_ratio"] = "here, where splits always see every output"
     if not drops_trees(params):
         reasons = dict.fromkeys(_DART, "without rate_drop or one_drop") | reasons
     if params.feature_selector not in ("greedy", "thrifty"):

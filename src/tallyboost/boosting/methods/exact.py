@@ -6,6 +6,7 @@ import itertools
 
 import numpy as np
 
+from tallyboost.boosting.grower import empty_nodes
 from tallyboost.boosting.harvest import N_FIELDS, join_turns, trees_in
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.methods import columns, scanning
@@ -14,7 +15,7 @@ from tallyboost.boosting.methods.revision import pruned
 from tallyboost.boosting.methods.scanning import AHEAD, DOWNWARD, FIRST, STOP, TARGET, UPWARD
 from tallyboost.boosting.objectives import Objective
 from tallyboost.boosting.rules import make_column_sample
-from tallyboost.formulas.bundles import Level, Nodes
+from tallyboost.formulas.bundles import Level
 from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.sampling import draw_features
 from tallyboost.model.ensemble import Ensemble
@@ -35,27 +36,13 @@ class Exact(OnHost):
         model.n_parallel_trees, host = params.num_parallel_tree, self.host
         self._batches = columns.batches_of(ledger)
         self._table = self._sort()
-        weights = np.ones(model.n_features, np.float32)
-        if (given := ledger.info.feature_weights) is not None:
-            order = ledger.dataset.plan(ledger.reading).order
-            weights[: len(given)] = given[list(order)] if order else given
-        self._sample = make_column_sample(params, model, weights, host)
+        self._sample = make_column_sample(params, model, ledger)
         size = 2 * min(1 << min(params.max_depth or 31, 31), ledger.total_rows)
-        nodes = Nodes(
-            sums=np.empty((size, 2), np.int64),
-            left_sums=np.empty((size, 2), np.int64),
-            bounds=np.empty((size, 2), np.float32),
-            route=np.empty(4 * size, np.int32),
-            job=np.empty(0, np.int32),
-            depth=np.empty(size, np.int32),
-            parent=np.empty(size, np.int32),
-            key=np.empty(size, np.uint64),
-        )
         self._sapling = scanning.Sapling(
             np.zeros(3, np.int64),
             host.empty((ledger.total_rows, 4), np.int32),
             trees_in(np.zeros((N_FIELDS, size), np.int32), size),
-            nodes,
+            empty_nodes(size, host),
             plain_rules(params, model, host),
             self.gradients.round,
         )

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from tallyboost.backends.base import divide_up
 from tallyboost.boosting import prediction
+from tallyboost.boosting.gradients import overflow_in
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.methods import columns, descent
 from tallyboost.boosting.methods.base import OnHost
@@ -63,7 +64,7 @@ class LinearMethod(OnHost):
             self.repeat("take", self._take_pairs)
             self._descend()
             if not np.isfinite(own.weights).all():
-                raise self.overflow()
+                raise overflow_in(self.model.n_rounds)
             if abs(own.weights.T - weights).max() > self.params.tolerance:
                 weights, self._settled_at = own.weights.T.copy(), None
             elif pairs is None and self._would_repeat():

@@ -134,7 +134,7 @@ class PartialLikelihood(Metric):
     def scorer(self, ledger: Ledger, params: Params) -> Callable[[], float]:
         relevance.check_single(ledger.require_label("Evaluation"), ledger.n_targets, self.name)
         sets, tally = ledger.keep(RiskSets, lambda: RiskSets(ledger)), Tally(ledger.backend)
-        n_events = int((sets.lineup.label > 0).sum())
+        n_events = sets.n_events
         factor = power_below(FULL / 64 / max(n_events, 1))  # no term reaches 256
         pages = [page.prediction for page in ledger.pages]
 

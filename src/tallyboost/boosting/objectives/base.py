@@ -54,7 +54,6 @@ class Objective:
     section, parameters = "", tuple[str, ...]()  # in the model file
     has_classes = False
     predicts_class = False
-    weighs_positives = False
 
     def __init__(self, name: str, metric: str) -> None:
         self.name, self._metric = name, metric

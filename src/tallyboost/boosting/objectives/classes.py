@@ -20,7 +20,6 @@ class Logistic(Objective):
     loss = staticmethod(losses.logistic)
     link: Link | None = Link(links.sigmoid_link)
     section, parameters = "reg_loss_param", ("scale_pos_weight",)
-    weighs_positives = True
 
     def options(self, params: Params) -> tuple[float, ...]:
         return (params.scale_pos_weight,)

@@ -105,7 +105,7 @@ class Lambdas(ABC):
         self._duel = Duel(sorter.order, traits, top, measure == "pairwise", damps_gaps)
 
         weights = lineup.query_weights()
-        mean_weight = lineup.total(weights) / lineup.total(np.ones_like(weights))
+        mean_weight = lineup.total(weights) / lineup.total(np.sign(weights))
         self._factors = weights / mean_weight * self._scales
         n_biases = (top if is_cut else min(top, TOP)) if params.lambdarank_unbiased else 0
         self._biases = Biases(params, ledger, lineup, self._scales, n_biases)

@@ -58,8 +58,7 @@ class Cox(OfOneLabel):
 
     def slope(self, params: Params, ledger: Ledger) -> Slope:
         sets, backend = ledger.keep(RiskSets, lambda: RiskSets(ledger)), ledger.backend
-        lineup, label = sets.lineup, sets.label
-        weight = backend.adopt(lineup.weight)
+        lineup, label, weight = sets.lineup, sets.label, sets.weight
         hazard = Running(backend, 2, lineup.n_places, "hazard")
 
         def prepare(pairs: list[Array], _: Round) -> None:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from tallyboost.backends.base import Formula
-from tallyboost.boosting.ledger import Ledger, Link, each_band
+from tallyboost.boosting.ledger import Ledger, Link
 from tallyboost.boosting.objectives import rounded
 from tallyboost.boosting.objectives.base import Objective, OfOneLabel, Slope, mean_label, ratios
 from tallyboost.boosting.runner import Runner
@@ -83,7 +83,7 @@ class Expectile(OfOneLabel):
             for rows, pairs in zip(ledger.pages, all_pairs, strict=True):
                 n_rows = rows.margin.shape[1]
                 later = backend.scratch("later pairs", (2, n_rows), np.float32)
-                each_band(backend, quantiles.expectile_pairs, n_rows, rows, pairs, alphas, later)
+                backend.each_band(quantiles.expectile_pairs, n_rows, rows, pairs, alphas, later)
 
         return Slope(losses.given, alphas, prepare)
 
