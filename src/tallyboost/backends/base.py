@@ -30,6 +30,10 @@ def divide_up(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def count_bytes(shape: Shape, dtype: DTypeLike) -> int:
+    return int(math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+
+
 def skips_rows(growth: Growth) -> bool:
     """Whether rows outside the sample go unlisted. One target's pair cannot speak for a vector."""
     return growth.round.subsample < 1 and growth.rules.width == 1
@@ -87,7 +91,7 @@ class Backend(ABC):
 
     def scratch(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """Working memory that the next caller with this name will overwrite."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
+        size = count_bytes(shape, dtype)
         if name not in self._scratch or self._scratch[name].size < size:
             self._scratch[name] = self.empty(divide_up(size, 8) * 8, np.uint8)
         return self._scratch[name][:size].view(dtype).reshape(shape)

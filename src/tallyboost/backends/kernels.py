@@ -31,6 +31,7 @@ class ArrayKind(NamedTuple):
     ndim: int
 
 
+_WHOLE, _REAL = (int, np.integer), (float, np.floating)
 _compiling = threading.RLock()
 
 
@@ -43,21 +44,30 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_in_child)
 
 
+@functools.cache
+def _kind_of(dtype: np.dtype[Any], ndim: int) -> Any:
+    return ArrayKind(dtype.str, ndim)
+
+
 def flatten(argument: Any, seen: dict[int, Any]) -> tuple[Signature, list[int]]:
-    """The signature and words of `argument`. `seen` remembers bundles that several calls share."""
-    if isinstance(argument, tuple):
-        if id(argument) not in seen:
+    """The signature and words of `argument`. `seen` remembers what several calls share."""
+    if isinstance(argument, _WHOLE):
+        return int, [int(argument)]
+    if isinstance(argument, _REAL):
+        return float, list(struct.unpack("q", struct.pack("d", argument)))
+    if (known := seen.get(id(argument))) is None:
+        if isinstance(argument, tuple):
             members = [flatten(member, seen) for member in argument]
             signature = type(argument), tuple([kind for kind, _ in members])
-            seen[id(argument)] = argument, signature, [word for _, own in members for word in own]
-        return seen[id(argument)][1:]
-    if isinstance(argument, int | np.integer):
-        return int, [int(argument)]
-    if isinstance(argument, float | np.floating):
-        return float, list(struct.unpack("q", struct.pack("d", argument)))
-    assert argument.flags.c_contiguous, "kernels take contiguous arrays"
-    address = argument.ctypes.data if isinstance(argument, np.ndarray) else argument.data.ptr
-    return ArrayKind(argument.dtype.str, argument.ndim), [address, *argument.shape]
+            words = [word for _, own in members for word in own]
+        else:
+            assert argument.flags.c_contiguous, "kernels take contiguous arrays"
+            address = (
+                argument.ctypes.data if isinstance(argument, np.ndarray) else argument.data.ptr
+            )
+            signature, words = _kind_of(argument.dtype, argument.ndim), [address, *argument.shape]
+        known = seen[id(argument)] = argument, (signature, words)
+    return known[1]
 
 
 def compiler_type(signature: Signature, types: Any) -> Any:

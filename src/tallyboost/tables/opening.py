@@ -52,7 +52,8 @@ def _frame_table(columns: dict[str, Any], missing: float) -> FrameTable:
 
     converted = {}
     for name, values in columns.items():
-        values = nw.from_native(values, allow_series=True, pass_through=True)
+        if not isinstance(values, nw.Series):
+            values = nw.from_native(values, allow_series=True, pass_through=True)
         is_series = isinstance(values, nw.Series)
         converted[name] = from_series(values) if is_series else from_array(values, name)
     return FrameTable(converted, missing)

@@ -47,7 +47,10 @@ def as_dictionary(values: Any) -> NDArray[Any]:
     """Whole numbers keep their type, and all else is text."""
     values = np.asarray(values)
     items = values.tolist() if values.dtype == object else ()
-    if items and all(isinstance(item, numbers.Real | np.bool_) for item in items):
+    kinds = set(map(type, items))
+    if kinds == {str}:
+        return values.copy()
+    if kinds and all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
         values = np.array(items)
     if values.dtype.kind in "iu":
         return values
@@ -73,7 +76,7 @@ def _categorical(series: nw.Series[Any]) -> Column:
                 library.to_native_namespace().Enum(text.drop_nulls().unique(maintain_order=True))
             )
         codes = native.to_physical().cast(library.to_native_namespace().Int32).fill_null(-1)
-        return _coded(codes.to_numpy(), native.dtype.categories.to_list(), is_declared=is_declared)
+        return _coded(codes.to_numpy(), native.dtype.categories.to_numpy(), is_declared=is_declared)
     if library.is_pyarrow():
         coded = native.dictionary_encode().unify_dictionaries().combine_chunks()
         if coded.dictionary.null_count:
@@ -102,7 +105,14 @@ def _from_objects(series: nw.Series[Any]) -> Column:
 
 
 def from_series(series: nw.Series[Any]) -> Column:
-    dtype, native = series.dtype, series.to_native()
+    native = series.to_native()
+    if (
+        series.implementation.is_pandas()
+        and isinstance(native.dtype, np.dtype)
+        and native.dtype.kind in KINDS
+    ):
+        return Column(native.to_numpy(), KINDS[native.dtype.kind])
+    dtype = series.dtype
     if dtype in (nw.Datetime, nw.Date):
         column = Column(Converted(series, lambda part: part.dt.timestamp("us"), 1e6), "float")
     elif dtype == nw.Duration:
@@ -116,8 +126,6 @@ def from_series(series: nw.Series[Any]) -> Column:
                 else native.to_cupy()
             )
             return Column(as_numbers(plain, "data"), kind)
-        if isinstance(getattr(native, "dtype", None), np.dtype):
-            return Column(native.to_numpy(), kind)
         in_one_piece = getattr(native, "num_chunks", 1) == 1 and dtype != nw.Decimal
         if in_one_piece and series.null_count() == 0:
             return Column(as_numbers(series.to_numpy(), "data"), kind)

@@ -42,6 +42,8 @@ def find_codes(values: NDArray[Any], dictionary: NDArray[Any]) -> NDArray[np.int
             np.array([SPELLINGS.get(text.lower(), text) for text in _as_text(own)], object)
             for own in (values, dictionary)
         )
+    if np.array_equal(values, dictionary):
+        return np.arange(len(values))
     places = {value: place for place, value in enumerate(dictionary.tolist())}
     return np.array([places.get(value, -1) for value in values.tolist()], np.int64)
 
@@ -68,13 +70,13 @@ def _categories(table: Table, index: int, gather: Gather) -> Categories:
     )
     parts = tuple(part for part in parts if len(part)) or parts[:1]
     is_text = any(part.dtype == object for part in parts)
-    used = np.unique(np.concatenate([_as_text(part) if is_text else part for part in parts]))
+    used = np.concatenate([_as_text(part) if is_text else part for part in parts])
     agreed = all(own is not None and np.array_equal(own, declared[0]) for own in declared)
-    values = declared[0] if agreed else used
+    values = declared[0] if agreed else np.unique(used)
     if len(values) > MAX_CODE:
         raise XGBoostError(f"Column {table.name_of(index)} has more than {MAX_CODE} categories.")
     return Categories(
-        values if len(values) else None, np.sort(find_codes(used, values)).astype(np.int32)
+        values if len(values) else None, np.unique(find_codes(used, values)).astype(np.int32)
     )
 
 

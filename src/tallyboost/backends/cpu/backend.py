@@ -1,6 +1,5 @@
 """The CPU backend: sizes the tasks of each step and hands them to a team of threads."""
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from tallyboost.backends.base import (
     Backend,
     Formula,
     Shape,
+    count_bytes,
     divide_up,
     expected_rows,
     skips_rows,
@@ -55,7 +55,7 @@ class CpuBackend(Backend):
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         """Starts on a cache line, so that no row of a plane and no cell straddles two."""
-        size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+        size = count_bytes(shape, dtype)
         raw = np.empty(size + 64, np.uint8)
         start = -raw.ctypes.data % 64
         return raw[start : start + size].view(dtype).reshape(shape)

@@ -4,7 +4,6 @@ Memory comes straight from the driver and not from a pool, so it goes back when 
 """
 
 import functools
-import math
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tallyboost.backends.base import Backend, Shape
+from tallyboost.backends.base import Backend, Shape, count_bytes
 from tallyboost.backends.cuda.steps import CudaSteps, Grid
 from tallyboost.backends.kernels import Kernel, Signature, cached_code, flatten, version_of
 from tallyboost.formulas.primitives import Array
@@ -58,7 +57,7 @@ class CudaBackend(CudaSteps):
         self._stages: list[tuple[NDArray[np.uint8], Any]] = []
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
-        size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+        size = count_bytes(shape, dtype)
         with self._gpu:
             memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(size, 16)), 0)
             return cupy.ndarray(shape, dtype, memptr=memory)
