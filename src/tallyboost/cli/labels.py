@@ -13,8 +13,6 @@ from tallyboost.cli.features import is_text
 from tallyboost.errors import XGBoostError
 from tallyboost.model.attributes import CLASSES
 
-"""The model's attribute that holds the original labels, as a JSON list in the order of outputs."""
-
 MOST_CLASSES = 30  # whole numbers with more distinct values than this are amounts
 ROWS_PER_CLASS = 5  # and so are those whose values hardly repeat
 
