@@ -1,28 +1,24 @@
-"""A column of text on its way to a type, which can say where any of its values stands."""
+"""One batch of one column of text, and questions about it that are each worked out once."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tallyboost.errors import XGBoostError
-
 Mask = NDArray[np.bool_]
-OR_TEXT = "or declare the column categorical"
+P = ParamSpec("P")
 
 
-def cast_or_none(text: Any, *kinds: pa.DataType) -> Any:
-    """`text` as the first of `kinds` that all of it can be."""
-    for kind in kinds:
-        try:
-            text[:64].cast(kind)  # Arrow reads to the end before it reports a failure
-            return text.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-    return None
+def cast_or_none(text: Any, kind: pa.DataType) -> Any:
+    try:
+        text[:64].cast(kind)  # Arrow reads to the end before it reports a failure
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
 
 
 def first_uncastable(text: pa.Array, kind: pa.DataType) -> int:
@@ -41,23 +37,69 @@ def matches(text: pa.Array, pattern: str) -> Mask:
 
 
 class Cells:
-    """`values` are the column's distinct values in order of appearance, without the missing."""
+    """`text` has a null for each missing cell."""
 
-    def __init__(self, name: str, column: pa.ChunkedArray, place: Callable[[int], str]) -> None:
-        encoded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
-        self.name, self._place = name, place
-        self.values, self._codes = encoded.dictionary, encoded.indices
+    def __init__(self, text: pa.ChunkedArray) -> None:
+        self.text = text
+        self.answers: dict[Question, Any] = {}
 
-    def mostly(self, chosen: Mask) -> bool:
-        """Whether half of the filled rows, or most of the distinct values, are `chosen`."""
-        counts = np.bincount(self._codes.drop_null().to_numpy(), minlength=len(chosen))
-        return bool(2 * counts[chosen].sum() >= counts.sum() or 2 * chosen.sum() > len(chosen))
+    @functools.cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return self.text.cast(pa.large_string()).combine_chunks().dictionary_encode()
 
-    def spread(self, typed: pa.Array) -> pa.Array:
-        """The whole column, from what each distinct value has become."""
-        return typed.take(self._codes)
+    @property
+    def values(self) -> pa.Array:
+        """The distinct values in order of appearance, without the missing."""
+        return self._encoded.dictionary
 
-    def refuse(self, bad: Mask | int, why: str) -> NoReturn:
-        code = bad if isinstance(bad, int) else int(bad.argmax())
-        place, value = self._place(pc.index(self._codes, code).as_py()), self.values[code].as_py()
-        raise XGBoostError(f"Column {self.name!r} has {value[:80]!r} in {place}, {why}.")
+    @property
+    def codes(self) -> pa.Array:
+        return self._encoded.indices
+
+    @property
+    def n_filled(self) -> int:
+        return int(len(self.text) - self.text.null_count)
+
+
+class Question(NamedTuple):
+    """A function of cells with its other arguments. Equal questions share one answer."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __call__(self, cells: Cells) -> Any:
+        if self not in cells.answers:
+            cells.answers[self] = self.function(cells, *self.arguments)
+        return cells.answers[self]
+
+
+def question(function: Callable[Concatenate[Cells, P], Any]) -> Callable[P, Question]:
+    """`function(cells, *arguments)` is from now on spelled `function(*arguments)(cells)`."""
+    return lambda *arguments, **_: Question(function, arguments)
+
+
+@question
+def written(cells: Cells) -> pa.ChunkedArray:
+    return cells.text
+
+
+@question
+def fits(cells: Cells, pattern: str) -> Mask:
+    return matches(cells.values, pattern)
+
+
+@question
+def opposite(cells: Cells, chosen: Question) -> Mask:
+    return np.logical_not(chosen(cells))
+
+
+@question
+def cast(cells: Cells, text: Question, kind: pa.DataType) -> Any:
+    """None unless all of `text` can be of this kind."""
+    return cast_or_none(text(cells), kind)
+
+
+@question
+def spread(cells: Cells, typed: Question) -> pa.Array:
+    """The whole column, from what each distinct value has become."""
+    return typed(cells).take(cells.codes)

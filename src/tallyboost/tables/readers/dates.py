@@ -5,12 +5,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyboost.tables.readers.cells import (
-    OR_TEXT,
     Cells,
-    cast_or_none,
+    Mask,
+    Question,
+    cast,
     first_uncastable,
+    fits,
     matches,
+    opposite,
+    question,
+    spread,
+    written,
 )
+from tallyboost.tables.readers.evidence import OR_TEXT, Evidence
 
 _MONTHS = (
     *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
@@ -32,21 +39,27 @@ _ANY_DATE = f"({'|'.join([*_REWRITES, _UNORDERED, _SHORT_YEAR])}){_TIME}"
 _KINDS = [pa.date32(), *(pa.timestamp(unit, tz) for unit in ("us", "ns") for tz in (None, "UTC"))]
 
 
-def plain_dates(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
+def plain_dates(column: Evidence) -> Question | None:
     """The fast way, for ISO 8601. Times with a zone become UTC."""
-    return cast_or_none(column, *_KINDS)
+    kind = column.kind_of(written(), *_KINDS)
+    return None if kind is None else cast(written(), kind)
 
 
 def _replace(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
     return pc.replace_substring_regex(text, pattern, replacement)
 
 
-def _find_order(cells: Cells) -> str:
-    unordered = matches(cells.values, _UNORDERED + _TIME)
-    if (unordered & matches(cells.values, r"(1[3-9]|[23]\d)\D.*")).any() or not unordered.any():
+@question
+def _unordered_and(cells: Cells, pattern: str) -> Mask:
+    return np.logical_and(fits(_UNORDERED + _TIME)(cells), fits(pattern)(cells))
+
+
+def _find_order(column: Evidence) -> str:
+    unordered = column.first(fits(_UNORDERED + _TIME))
+    if not unordered or column.first(_unordered_and(r"(1[3-9]|[23]\d)\D.*")):
         return "dmy"
-    if not (unordered & matches(cells.values, r"\d+\D(1[3-9]|[23]\d)\D.*")).any():
-        cells.refuse(
+    if not column.first(_unordered_and(r"\d+\D(1[3-9]|[23]\d)\D.*")):
+        column.refuse(
             unordered,
             "where the day or the month could be first. Add ?dates=dmy or ?dates=mdy to the path",
         )
@@ -75,29 +88,45 @@ def _iso_date(text: pa.Array, order: str) -> pa.Array:
     return _replace(text, r"^([\d-]{10})(t|,? +)", r"\1T")
 
 
-def read_dates(cells: Cells, order: str | None) -> pa.Array | None:
-    """A column of dates, timestamps or times of day; None if it is mostly something else."""
+@question
+def _iso(cells: Cells, order: str | None) -> pa.Array:
+    """Without an `order`, the values are times of day."""
     text = pc.utf8_lower(cells.values)
-    is_clock = bool(matches(text, _CLOCK).all())
-    if is_clock:
-        text = _replace(text, r"^(\d)", r"1970-01-01T\1")
-    else:
-        dated = matches(text, _ANY_DATE)
-        if not cells.mostly(dated):
+    dated = _iso_date(text, order) if order else _replace(text, r"^(\d)", r"1970-01-01T\1")
+    return _iso_clock(dated)
+
+
+@question
+def _zoned(cells: Cells, text: Question) -> Mask:
+    return matches(text(cells), r".*T.*[-+Z].*")
+
+
+@question
+def _first_impossible(cells: Cells, text: Question, kind: pa.DataType) -> Mask:
+    chosen = np.zeros(len(cells.values), bool)
+    if cast(text, kind)(cells) is None:
+        chosen[first_uncastable(text(cells), kind)] = True
+    return chosen
+
+
+def read_dates(column: Evidence, order: str | None) -> Question | None:
+    """A column of dates, timestamps or times of day; None if it is mostly something else."""
+    is_clock = not column.first(opposite(fits(_CLOCK)))
+    if not is_clock:
+        if not column.mostly(fits(_ANY_DATE)):
             return None
-        if not dated.all():
-            cells.refuse(~dated, f"but is mostly dates. Correct it, leave it empty, {OR_TEXT}")
-        if (short := matches(text, _SHORT_YEAR + _TIME)).any():
-            cells.refuse(short, f"a date without its century. Write the year in full, {OR_TEXT}")
-        text = _iso_date(text, order or _find_order(cells))
-    text = _iso_clock(text)
-    if (moments := plain_dates(text)) is not None:
-        return cells.spread(moments)
-    zoned = matches(text, r".*T.*[-+Z].*")
-    if zoned.any() and not zoned.all():
-        cells.refuse(np.not_equal(zoned, zoned[0]), "but only some of its times have a zone")
-    cells.refuse(
-        first_uncastable(text, pa.timestamp("us", "UTC" if zoned[0] else None)),
+        if stray := column.first(opposite(fits(_ANY_DATE))):
+            column.refuse(stray, f"but is mostly dates. Correct it, leave it empty, {OR_TEXT}")
+        if short := column.first(fits(_SHORT_YEAR + _TIME)):
+            column.refuse(short, f"a date without its century. Write the year in full, {OR_TEXT}")
+    text = _iso(None if is_clock else order or _find_order(column))
+    if (kind := column.kind_of(text, *_KINDS)) is not None:
+        return spread(cast(text, kind))
+    zoned, local = column.first(_zoned(text)), column.first(opposite(_zoned(text)))
+    if zoned and local:
+        column.refuse(max(zoned, local), "but only some of its times have a zone")
+    column.refuse(
+        column.first(_first_impossible(text, pa.timestamp("us", "UTC" if zoned else None))),
         f"which is no {'time of day' if is_clock else 'date'} when read as the others are. "
         f"Correct it, {OR_TEXT}",
     )

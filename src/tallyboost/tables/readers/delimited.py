@@ -1,22 +1,24 @@
-"""A CSV or TSV file as a table of text cells, without what surrounds the data."""
+"""A CSV or TSV file as tables of text cells, without what surrounds the data."""
 
+import contextlib
 import io
 import itertools
 import re
 import unicodedata
 import warnings
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from tallyboost.errors import XGBoostError
-from tallyboost.tables.readers.dialect import Layout, find_layout
+from tallyboost.tables.readers.dialect import find_layout
+from tallyboost.tables.readers.records import read_records
 from tallyboost.tables.readers.sources import Options
+from tallyboost.tables.readers.threads import in_threads
 
 SAMPLE_LINES = 200
-BLOCK_BYTES = 1 << 24  # no row can be longer
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt):?")
 
@@ -24,57 +26,6 @@ _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt):?")
 def _first_lines(file: Path, encoding: str) -> str:
     with io.TextIOWrapper(pa.input_stream(str(file)), encoding) as lines:
         return "".join(itertools.islice(lines, SAMPLE_LINES)).removeprefix("\ufeff")
-
-
-def _parse(file: Path, layout: Layout, encoding: str) -> list[pa.ChunkedArray]:
-    ragged = []
-
-    def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.replace(layout.delimiter, "").strip():
-            return "skip"
-        ragged.append(row)
-        return "error"
-
-    keys = [str(index) for index in range(len(layout.names))]
-    try:
-        return pyarrow.csv.read_csv(
-            pa.input_stream(str(file)),
-            pyarrow.csv.ReadOptions(
-                use_threads=False,  # so that a ragged row knows its number
-                block_size=BLOCK_BYTES,
-                skip_rows=layout.skipped_lines,
-                column_names=keys,
-                encoding=encoding,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=on_ragged_row,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-        ).columns
-    except pa.ArrowInvalid as error:
-        if "invalid UTF8" in str(error):
-            raise UnicodeError from error
-        if not ragged:
-            raise
-    row = ragged[0]
-    raise XGBoostError(
-        f"Data row {row.number - layout.skipped_lines} of {file} has {row.actual_columns} cells "
-        f"instead of {row.expected_columns}: {row.text[:80]!r}. Complete or remove it; a cell "
-        f"that holds {layout.delimiter!r} needs quotes, with no space before them."
-    )
-
-
-def _refuse_open_quote(last_column: pa.ChunkedArray, file: Path, delimiter: str) -> None:
-    """Arrow takes the rest of the file for the cell. Anywhere but last, that makes a ragged row."""
-    cell = last_column[-1].as_py()
-    if cell.endswith(("\n", "\r")) or delimiter in cell.partition("\n")[2]:
-        with pa.input_stream(str(file)) as stream:
-            if not stream.read().rstrip(b"\0\r\n ").endswith(b'"'):
-                raise XGBoostError(
-                    f"Data row {len(last_column)} of {file} opens a quote that is never closed."
-                )
 
 
 def _trim(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -97,10 +48,8 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
     return table.filter(filled)
 
 
-def _without_unnamed_columns(table: pa.Table, file: Path) -> pa.Table:
-    for index, name in enumerate(table.column_names):
-        if name or not pc.any(pc.not_equal(table[index], "")).as_py():
-            continue
+def _refuse_unnamed(filled: set[int], file: Path) -> None:
+    for index in sorted(filled):
         if index > 0:
             raise XGBoostError(
                 f"Column {index + 1} of {file} has values but no name. Name it in a single header "
@@ -108,7 +57,6 @@ def _without_unnamed_columns(table: pa.Table, file: Path) -> pa.Table:
             )
         message = f"The first column of {file} has no name, so it is left out as a row index."
         warnings.warn(message, UserWarning, stacklevel=2)
-    return table.select([index for index, name in enumerate(table.column_names) if name])
 
 
 def _refuse_missing_header(table: pa.Table, file: Path) -> None:
@@ -128,33 +76,64 @@ def _refuse_missing_header(table: pa.Table, file: Path) -> None:
         )
 
 
-def _refuse_totals(table: pa.Table, file: Path) -> None:
-    for column in table.columns:
-        if cell := column[-1].as_py():
-            if _TOTAL.fullmatch(cell) and pc.index(column, cell).as_py() == len(table) - 1 > 0:
-                raise XGBoostError(f"The last row of {file} is a {cell!r} row; remove it.")
+class CsvFile:
+    """What can be wrong with the file as a whole is refused at the end of its first reading."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        self._path, self._options, self._is_checked = path, options, False
+        with self._decoding():
+            start = _first_lines(path, options.encoding)
+        self.layout = layout = find_layout(start, path, options)
+        self._names = [unicodedata.normalize("NFC", name) for name in layout.names]
+        self._is_empty = len(start.rstrip().split("\n")) == layout.skipped_lines < SAMPLE_LINES // 2
+        self.schema = pa.schema([(name, pa.string()) for name in self._names if name])
+
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise XGBoostError(
+                f"{self._path} is not {self._options.encoding} text. Save it as UTF-8, or add its "
+                "encoding to the path, such as ?encoding=cp1252 or ?encoding=utf-16."
+            ) from None
+
+    def _tables(self, n_bytes: int) -> Iterator[pa.Table]:
+        if self._is_empty:
+            return
+        with self._decoding():
+            for table in read_records(self._path, self.layout, self._options.encoding, n_bytes):
+                table = pa.table(in_threads(_trim, table.columns, len(table)), self._names)
+                if len(table := _without_empty_rows(table)):
+                    yield table
+
+    def _refuse_totals(self, last: pa.Table, n_rows: int, n_bytes: int) -> None:
+        """A "Total" that other rows have too is a value like any other."""
+        for index, column in enumerate(last.columns):
+            if not self._names[index] or not (cell := column[-1].as_py()):
+                continue
+            if _TOTAL.fullmatch(cell) and n_rows > 1:
+                tables = [last] if len(last) == n_rows else self._tables(n_bytes)
+                if sum(pc.sum(pc.equal(table[index], cell)).as_py() for table in tables) == 1:
+                    raise XGBoostError(
+                        f"The last row of {self._path} is a {cell!r} row; remove it."
+                    )
             return
 
-
-def read_cells(file: Path, options: Options) -> pa.Table:
-    """The table's metadata has the file's `delimiter`."""
-    try:
-        start = _first_lines(file, options.encoding)
-        layout = find_layout(start, file, options)
-        names = [unicodedata.normalize("NFC", name) for name in layout.names]
-        if len(start.rstrip().split("\n")) == layout.skipped_lines < SAMPLE_LINES // 2:
-            return pa.table({name: pa.array([], pa.string()) for name in names if name})
-        columns = _parse(file, layout, options.encoding)
-    except UnicodeError:
-        raise XGBoostError(
-            f"{file} is not {options.encoding} text. Save it as UTF-8, or add its encoding to the "
-            "path, such as ?encoding=cp1252 or ?encoding=utf-16."
-        ) from None
-    if len(columns[-1]):
-        _refuse_open_quote(columns[-1], file, layout.delimiter)
-    table = _without_empty_rows(pa.table(list(map(_trim, columns)), names=names))
-    table = _without_unnamed_columns(table, file)
-    if options.header and len(table):
-        _refuse_missing_header(table, file)
-        _refuse_totals(table, file)
-    return table.replace_schema_metadata({"delimiter": layout.delimiter})
+    def parts(self, n_bytes: int, names: Collection[str]) -> Iterator[pa.Table]:
+        named = [index for index, name in enumerate(self._names) if name]
+        kept = [index for index in named if self._names[index] in names]
+        unnamed, filled = set(range(len(self._names))).difference(named), set[int]()
+        top, n_rows = None, 0
+        for table in self._tables(n_bytes):
+            filled.update(i for i in unnamed if pc.any(pc.not_equal(table[i], "")).as_py())
+            if top is None and not self._is_checked:
+                top = table.select(named).slice(0, 1).take([0])
+            n_rows += len(table)
+            yield table.select(kept)
+        if top is not None:
+            _refuse_unnamed(filled, self._path)
+            if self._options.header:
+                _refuse_missing_header(top, self._path)
+                self._refuse_totals(table, n_rows, n_bytes)
+        self._is_checked = True

@@ -12,32 +12,73 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallyboost.errors import XGBoostError
 from tallyboost.tables.readers import dates, numbers
-from tallyboost.tables.readers.cells import Cells, matches
+from tallyboost.tables.readers.cells import (
+    Cells,
+    Question,
+    cast,
+    fits,
+    opposite,
+    question,
+    spread,
+    written,
+)
+from tallyboost.tables.readers.evidence import MOST_COMPARED, Evidence
 from tallyboost.tables.readers.names import Names, fold
 from tallyboost.tables.readers.sources import Options
+from tallyboost.tables.readers.threads import in_threads
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 # Among words these may be categories in their own right; among numbers or dates they cannot be.
 MISSING_UNLESS_TEXT = ("na", "n.a.", "none", "nat", "-nan", "?", "-", "--", ".", "\u2013", "\u2014")
 _ANY_MISSING = sorted({word.lower() for word in MISSING + MISSING_UNLESS_TEXT})
-MOST_COMPARED = 10_000  # distinct values; a column with more is names or prose, not keywords
 
 
 def _blank(column: pa.ChunkedArray, where: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(where, None, column) if pc.any(where).as_py() else column
 
 
-def _read_text(cells: Cells) -> pa.Array:
+def _cells(raw: pa.ChunkedArray) -> Cells:
+    return Cells(_blank(raw, pc.is_in(raw, pa.array(MISSING, pa.string()))))
+
+
+@question
+def _bare(cells: Cells) -> Cells | None:
+    """The cells without any word for missing, if they have one."""
+    floats = cast(written(), pa.float64())(cells)
+    if floats is not None and not pc.any(pc.is_nan(floats)).as_py():
+        return None
+    words = pc.is_in(pc.ascii_lower(cells.text), pa.array(_ANY_MISSING, pa.string()))
+    return None if (text := _blank(cells.text, words)) is cells.text else Cells(text)
+
+
+@question
+def _of_bare(cells: Cells, reader: Question) -> Any:
+    return reader(_bare()(cells) or cells)
+
+
+@question
+def _nulls(cells: Cells) -> pa.Array:
+    return pa.nulls(len(cells.text), pa.float64())
+
+
+@question
+def _truths(cells: Cells) -> pa.Array:
+    return pa.array(fits("true")(cells), pa.bool_())
+
+
+@question
+def _composed(cells: Cells) -> pa.Array:
     """Accents are composed, since macOS and Windows store the same word differently."""
     text = cells.values
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = pa.array([unicodedata.normalize("NFC", word) for word in text.to_pylist()])
-    return cells.spread(text.cast(pa.string()))
+    return text.cast(pa.string())
 
 
-def _warn_of_lookalikes(name: str, column: pa.Array) -> None:
-    words, seen = column.unique().drop_null(), dict[str, str]()
+def _warn_of_lookalikes(name: str, words: pa.Array) -> None:
+    seen = dict[str, str]()
     for word in words.to_pylist() if len(words) <= MOST_COMPARED else ():
         if (first := seen.setdefault(fold(word).removesuffix("."), word)) != word:
             warnings.warn(
@@ -49,51 +90,113 @@ def _warn_of_lookalikes(name: str, column: pa.Array) -> None:
             return
 
 
-def infer_types(
-    table: pa.Table, categorical: Names, options: Options, place: Callable[[int], str]
-) -> dict[str, Any]:
-    """Each column with its type. `place` says where a row came from."""
-    typed: dict[str, Any] = {}
-    spelled: dict[str, tuple[Cells, list[str]]] = {}  # numbers that wait for the decimal mark
-    undecided: dict[str, pa.ChunkedArray] = {}  # plain numbers such as 1.234
-    seen_styles = set()
-    for name, raw in zip(table.column_names, table.columns, strict=True):
-        text = _blank(raw, pc.is_in(raw, pa.array(MISSING)))
-        if name in categorical:
-            typed[name] = _read_text(Cells(name, text, place))
-            continue
-        column, plain = text, numbers.plain_numbers(text)
-        if plain is None:
-            column = _blank(text, pc.is_in(pc.ascii_lower(text), pa.array(_ANY_MISSING)))
-            plain = numbers.plain_numbers(column)
-        if column.null_count == len(column):
-            typed[name] = pa.nulls(len(text), pa.float64())
-        elif plain is not None:
-            typed[name] = plain
-            if plain.type == pa.float64() and numbers.could_be_thousands(column):
-                undecided[name] = column
-            elif plain.type == pa.float64():
-                seen_styles.add("point")
-        elif (moments := dates.plain_dates(column)) is not None:
-            typed[name] = moments
-        elif matches((cells := Cells(name, column, place)).values, "true|false").all():
-            typed[name] = cells.spread(pa.array(matches(cells.values, "true")))
-        elif (moments := dates.read_dates(cells, options.dates)) is not None:
-            typed[name] = moments
-        elif styles := numbers.find_styles(cells):
-            spelled[name] = cells, styles
-            seen_styles.update(styles if len(styles) == 1 else ())
-        else:
-            typed[name] = _read_text(cells if column is text else Cells(name, text, place))
-            _warn_of_lookalikes(name, typed[name])
+class _Column:
+    """A column's evidence, with and without the words for missing, and the verdict so far."""
 
-    style: str | None = options.decimal
-    if style is None and len(seen_styles) == 1:
-        [style] = seen_styles
-    semicolons = (table.schema.metadata or {}).get(b"delimiter") == b";"  # go with decimal commas
-    if style == "comma" or (style is None and (seen_styles or semicolons)):
-        for name, column in undecided.items():
-            spelled[name] = Cells(name, column, place), ["point", "comma"]
-    for name, (cells, styles) in spelled.items():
-        typed[name] = numbers.read_numbers(cells, styles, style)
-    return typed
+    def __init__(self, name: str, place: Callable[[int], str]) -> None:
+        self.name, self.text, self.bare = name, Evidence(name, place), Evidence(name, place)
+
+    def judge(self, cells: Cells, first_row: int, options: Options) -> None:
+        """Leaves numbers that wait for the table's decimal mark to `settle`."""
+        self.text.show(cells, first_row)
+        self.bare.show(_bare()(cells) or cells, first_row)
+        self.styles: list[str] = []  # the decimal marks that it could have
+        self.reader: Question | None = None
+        self.refusal: str | None = None
+        self.words: pa.Array | None = None
+        try:
+            self.reader = self._find_reader(options)
+        except XGBoostError as error:
+            self.refusal = str(error)
+
+    def _find_reader(self, options: Options) -> Question | None:
+        column = self.bare
+        as_written, bare = numbers.plain_numbers(self.text), numbers.plain_numbers(column)
+        if not column.n_filled():
+            return _nulls()
+        if (plain := bare if as_written.kind is None else as_written).kind is not None:
+            if plain.kind == pa.float64():
+                self.styles = ["point", "comma"] if plain.COULD_BE_THOUSANDS in plain else ["point"]
+            reader = cast(written(), plain.kind)
+            return _of_bare(reader) if as_written.kind is None else reader
+        if moments := dates.plain_dates(column):
+            return _of_bare(moments)
+        if not column.first(opposite(fits("true|false"))):
+            return _of_bare(spread(_truths()))
+        if moments := dates.read_dates(column, options.dates):
+            return _of_bare(moments)
+        self.styles = numbers.find_styles(column)
+        if self.styles:
+            return None
+        self.words = self.text.distinct(_composed())
+        return spread(_composed())
+
+    def settle(self, style: str | None) -> None:
+        try:
+            self.reader = _of_bare(numbers.read_numbers(self.bare, self.styles, style))
+        except XGBoostError as error:
+            self.refusal = str(error)
+
+
+class Inference:
+    """Is shown every batch, in as many passes as `end_pass` asks for, and then converts them."""
+
+    def __init__(
+        self,
+        names: list[str],
+        categorical: Names,
+        options: Options,
+        has_semicolons: bool,
+        place: Callable[[int], str],
+    ) -> None:
+        self._options, self._has_semicolons = options, has_semicolons
+        self._readers = dict.fromkeys(names, spread(_composed()))
+        self._columns = [_Column(name, place) for name in names if name not in categorical]
+        self._refusals: list[str] = []
+
+    def show(self, table: pa.Table, first_row: int) -> dict[str, Cells]:
+        """Returns the cells, which remember what `convert` would work out again."""
+
+        def judge(column: _Column) -> tuple[str, Cells]:
+            column.judge(cells := _cells(table[column.name]), first_row, self._options)
+            return column.name, cells
+
+        columns = self._columns
+        shown = dict(in_threads(judge, columns, len(table)))
+        refused = [column for column in columns if column.refusal]
+        seen_styles = {column.styles[0] for column in columns if len(column.styles) == 1}
+        style: str | None = self._options.decimal
+        if style is None and len(seen_styles) == 1:
+            [style] = seen_styles
+        waiting = [column for column in columns if column.styles and not column.reader]
+        if style == "comma" or (style is None and (seen_styles or self._has_semicolons)):
+            waiting += [column for column in columns if column.reader and len(column.styles) > 1]
+        in_threads(lambda column: column.settle(style), waiting, len(table))
+        self._refusals = [column.refusal for column in refused + waiting if column.refusal]
+        return shown
+
+    def end_pass(self) -> bool:
+        """Whether the types are now known."""
+        evidence = [part for column in self._columns for part in (column.text, column.bare)]
+        for part in evidence:
+            part.end_pass()
+        if not all(part.is_sure for part in evidence):
+            return False
+        if self._refusals:
+            raise XGBoostError(self._refusals[0])
+        for column in self._columns:
+            assert column.reader
+            self._readers[column.name] = column.reader
+            if column.words is not None:
+                _warn_of_lookalikes(column.name, column.words)
+        self._columns = []
+        return True
+
+    def convert(self, table: pa.Table, shown: dict[str, Cells]) -> pa.Table:
+        def typed(name: str) -> Any:
+            if name not in self._readers:
+                return table[name]
+            return self._readers[name](shown.pop(name) if name in shown else _cells(table[name]))
+
+        names = table.column_names
+        return pa.table(in_threads(typed, names, len(table)), names) if self._readers else table

@@ -12,10 +12,12 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
+from tallyboost.tables.readers.batches import Loaded, grouped
 from tallyboost.tables.readers.cells import cast_or_none, first_uncastable
 from tallyboost.tables.readers.sources import Source, blaming
 
 BLOCK_CHARACTERS = 1 << 22
+BLOCKS_PER_BATCH = 8  # parsing a block takes many times its size
 MOST_COLUMNS = 2**31 - 1
 
 
@@ -27,6 +29,10 @@ class Block(NamedTuple):
     lengths: NDArray[np.int64]
     indexes: NDArray[np.int32]
     values: NDArray[np.float64]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
 
 
 def _parse(lines: pa.Array, first_line: int, file: Path) -> Block:
@@ -73,33 +79,60 @@ def _parse(lines: pa.Array, first_line: int, file: Path) -> Block:
     return Block(label, weight, paired[heads], qid.to_numpy(), lengths, indexes, values)
 
 
-def _blocks(file: Path) -> Iterator[Block]:
-    with blaming(file), io.TextIOWrapper(pa.input_stream(str(file)), "utf-8-sig") as stream:
-        first_line = 1
-        while lines := stream.readlines(BLOCK_CHARACTERS):
-            yield _parse(pa.array(lines, pa.string()), first_line, file)
-            first_line += len(lines)
+def _blocks(source: Source, n_characters: int) -> Iterator[Block]:
+    for file in source.files:
+        with (
+            source.unchanged(file),
+            blaming(file),
+            io.TextIOWrapper(pa.input_stream(str(file)), "utf-8-sig") as stream,
+        ):
+            first_line = 1
+            while lines := stream.readlines(n_characters):
+                if len((block := _parse(pa.array(lines, pa.string()), first_line, file)).label):
+                    yield block
+                first_line += len(lines)
 
 
-def read_libsvm(source: Source) -> tuple[Any, Any, Any, Any]:
-    """A CSR matrix, labels, weights and query ids. By default, index 1 is the second column."""
-    blocks = [block for file in source.files for block in _blocks(file)]
-    if not any(len(block.label) for block in blocks):
-        raise XGBoostError(f"{source.name} has no data rows.")
-    whole = Block(*map(np.concatenate, zip(*blocks, strict=True)))
-    if 0 < len(whole.qid) < len(whole.label):
-        raise XGBoostError(
-            f"{source.name} has a qid on {len(whole.qid)} of its {len(whole.label)} rows; "
-            "give one on all or none."
-        )
-    indexes, mode = whole.indexes, source.options.indexing_mode
-    if mode > 0 and not indexes.all():
-        raise XGBoostError(f"{source.name} has the index 0, but indexing_mode={mode} starts at 1.")
-    if mode != 0 and indexes.all():
-        indexes -= 1
-    matrix = scipy.sparse.csr_matrix(
-        (whole.values, indexes, np.append(0, whole.lengths.cumsum())),
-        shape=(len(whole.label), int(indexes.max(initial=-1)) + 1),
-    )
-    weight = whole.weight if whole.weighted.any() else None
-    return matrix, whole.label, weight, whole.qid if len(whole.qid) else None
+class LibsvmBatches:
+    """CSR matrices of one width. By default, index 1 is the second column."""
+
+    def __init__(self, source: Source, batch_bytes: int) -> None:
+        self._source, self._batch_bytes = source, batch_bytes
+        n_rows = n_queries = width = 0
+        has_zero = self._has_weights = False
+        for batch in self._read():
+            self._only = None if n_rows else batch
+            n_rows, n_queries = n_rows + len(batch.label), n_queries + len(batch.qid)
+            width = max(width, int(batch.indexes.max(initial=-1)) + 1)
+            has_zero |= not batch.indexes.all()
+            self._has_weights |= bool(batch.weighted.any())
+        if not n_rows:
+            raise XGBoostError(f"{source.name} has no data rows.")
+        if 0 < n_queries < n_rows:
+            raise XGBoostError(
+                f"{source.name} has a qid on {n_queries} of its {n_rows} rows; "
+                "give one on all or none."
+            )
+        if (mode := source.options.indexing_mode) > 0 and has_zero:
+            raise XGBoostError(
+                f"{source.name} has the index 0, but indexing_mode={mode} starts at 1."
+            )
+        self._first_index = int(mode != 0 and not has_zero)
+        self._width = max(width - self._first_index, 0)
+
+    def _read(self) -> Iterator[Block]:
+        size = min(BLOCK_CHARACTERS, self._batch_bytes // BLOCKS_PER_BATCH + 1)
+        for blocks in grouped(_blocks(self._source, size), self._batch_bytes):
+            batch = Block(*map(np.concatenate, zip(*blocks, strict=True)))
+            blocks.clear()
+            yield batch
+
+    def __iter__(self) -> Iterator[Loaded]:
+        for batch in self._read() if self._only is None else [self._only]:
+            indexes = batch.indexes - 1 if self._first_index else batch.indexes
+            matrix = scipy.sparse.csr_matrix(
+                (batch.values, indexes, np.append(0, batch.lengths.cumsum())),
+                shape=(len(batch.label), self._width),
+            )
+            weight = batch.weight if self._has_weights else None
+            yield Loaded(matrix, batch.label, weight, batch.qid if len(batch.qid) else None)

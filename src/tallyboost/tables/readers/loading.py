@@ -1,25 +1,17 @@
-"""`read_table`: hands a source's files to the reader of their format, imported only then."""
+"""Hands a source's files to the reader of their format, imported only then."""
 
 import importlib
 import os
-from collections.abc import Collection
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Collection, Iterable
 
 from tallyboost.errors import XGBoostError
+from tallyboost.tables.readers.batches import WHOLE, Loaded
 from tallyboost.tables.readers.names import Names
-from tallyboost.tables.readers.sources import find_source
+from tallyboost.tables.readers.sources import COMPRESSED, blaming, find_source
 
-
-class Loaded(NamedTuple):
-    """`label`, `weight` and `qid` are None unless the format itself says where they are."""
-
-    table: Any  # a pyarrow.Table, or a SciPy CSR matrix from LIBSVM
-    label: NDArray[np.float64] | None = None
-    weight: NDArray[np.float64] | None = None
-    qid: NDArray[np.uint64] | None = None
+TEXT_GROWTH = 6  # bytes of memory while reading, for each byte of text
+COMPRESSION = 8
+MOST_SAMPLED = 16  # files whose contents `size_of` looks at
 
 
 def _require(package: str, path: str) -> None:
@@ -32,13 +24,17 @@ def _require(package: str, path: str) -> None:
         ) from error
 
 
-def read_table(
+def stream_table(
     source: str | os.PathLike[str],
+    batch_bytes: int,
     *,
     categorical: Collection[str] = (),
     columns: Collection[str] | None = None,
-) -> Loaded:
+) -> Iterable[Loaded]:
     """Reads a file, glob or folder, which may be followed by options such as `?format=libsvm`.
+
+    The result can be iterated many times. Each batch has some rows, about `batch_bytes` of them,
+    and the same columns and types. Text is read through once first, so it is refused here.
 
     CSV and partition columns named in `categorical` are text whatever they look like. If
     `columns` is given, the others are left out, so nothing in them can be refused. Names in either
@@ -47,14 +43,43 @@ def read_table(
     found = find_source(source)
     _require("pyarrow", found.name)
     if found.format == "libsvm":
-        from tallyboost.tables.readers.libsvm import read_libsvm
+        from tallyboost.tables.readers.libsvm import LibsvmBatches
 
-        return Loaded(*read_libsvm(found))
+        return LibsvmBatches(found, batch_bytes)
     if found.format == "csv":
         _require("duckdb", found.name)
-    from tallyboost.tables.readers.assembly import read_columns, split_off_label
+    from tallyboost.tables.readers.assembly import TableBatches
 
     named = columns is not None and found.options.header
     text = Names([*categorical, *filter(None, found.options.categorical.split(","))])
-    table = read_columns(found, text, Names(columns or ()) if named else None)
-    return Loaded(*split_off_label(table, found))
+    return TableBatches(found, batch_bytes, text, Names(columns or ()) if named else None)
+
+
+def read_table(
+    source: str | os.PathLike[str],
+    *,
+    categorical: Collection[str] = (),
+    columns: Collection[str] | None = None,
+) -> Loaded:
+    """`stream_table` in one batch."""
+    [whole] = stream_table(source, WHOLE, categorical=categorical, columns=columns)
+    return whole
+
+
+def size_of(source: str | os.PathLike[str]) -> int:
+    """A cheap and generous estimate of the bytes that `read_table` would take."""
+    found = find_source(source)
+    sizes = {file: size for file, (size, _) in found.stamps.items()}
+    if found.format in ("csv", "libsvm"):
+        packed = sum(size for file, size in sizes.items() if file.suffix.lower() in COMPRESSED)
+        return TEXT_GROWTH * (sum(sizes.values()) + (COMPRESSION - 1) * packed)
+    _require("pyarrow", found.name)
+    from tallyboost.tables.readers.columnar import FORMATS
+
+    sample = sorted(sizes, key=sizes.__getitem__, reverse=True)[:: len(sizes) // MOST_SAMPLED + 1]
+    decoded = 0
+    for file in sample:
+        with blaming(file):
+            n_rows, n_bytes = FORMATS[found.format](file).measure()
+        decoded += n_bytes + n_rows * sum(len(v) + 12 for v in found.partitions(file).values())
+    return 2 * decoded * sum(sizes.values()) // sum(sizes[file] for file in sample)

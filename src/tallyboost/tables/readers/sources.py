@@ -39,12 +39,31 @@ class Options(msgspec.Struct, frozen=True):
     categorical: str = ""  # column names between commas
 
 
+def _stamp(file: Path) -> tuple[int, int]:
+    with blaming(file):
+        status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
 class Source(NamedTuple):
     name: str  # as the user typed it, without the options
     files: list[Path]
     root: Path  # folders below it may be partitions
     format: str
     options: Options
+    stamps: dict[Path, tuple[int, int]]  # each file's size and time when it was found
+
+    @contextlib.contextmanager
+    def unchanged(self, file: Path) -> Iterator[None]:
+        """What one pass found out about a file must hold in the next."""
+
+        def check() -> None:
+            if _stamp(file) != self.stamps[file]:
+                raise XGBoostError(f"{file} changed while it was being read.")
+
+        check()
+        yield
+        check()
 
     def partitions(self, file: Path) -> dict[str, str]:
         """The columns and values that `key=value` folders give a file's rows."""
@@ -153,4 +172,4 @@ def find_source(source: str | os.PathLike[str]) -> Source:
             raise XGBoostError(
                 f"{file} is {other}, but {files[0]} is {first}; choose one format with a glob."
             )
-    return Source(name, files, root, first, options)
+    return Source(name, files, root, first, options, {file: _stamp(file) for file in files})
