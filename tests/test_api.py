@@ -20,7 +20,6 @@ ABSENT |= {"mknfold", "mkgroupfold", "groups_to_rows", "ltr_metric_decorator"}
 ABSENT |= {"get_model_categories", "pick_ref_categories", "SingleBatchInternalIter"}
 ABSENT |= {"c_array", "ctypes2buffer", "ctypes2numpy", "require_keyword_args"}
 ABSENT |= {"config_doc", "xgboost_model_doc", "IterRange", "PredtT", "TDoc"}
-AFTER_FIT = {"XGBClassifier.classes_", "XGBRFClassifier.classes_"}
 MANUAL = (Path(__file__).parents[1] / "docs/compatibility.md").read_text()
 
 
@@ -84,9 +83,7 @@ def test_the_modules_are_xgboosts():
 
 def test_the_public_names_are_xgboosts(everything):
     assert len(everything) > 300
-    assert {
-        name for name, other, own in everything if own is None and other is not None
-    } == ABSENT | AFTER_FIT
+    assert {name for name, other, own in everything if own is None and other is not None} == ABSENT
 
 
 def test_the_signatures_are_xgboosts(everything):

@@ -227,3 +227,18 @@ def test_custom_functions_are_handed_what_xgboost_hands_them(name, own_objective
     assert names == their_names
     for own, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(own, expected, rtol=1e-5, atol=1e-5, strict=True)
+
+
+def test_the_gradients_of_several_classes_may_come_as_one_column():
+    data, label = make_table(task="classes")
+    matrix, wanted = tb.DMatrix(data, label), np.eye(4)[label.astype(int)]
+
+    def fit(shape, hessian=1.0):
+        def objective(margin, _):
+            return (margin - wanted).reshape(shape), np.full(wanted.shape, hessian).reshape(shape)
+
+        return tb.train({"num_class": 4}, matrix, 2, obj=objective).save_raw()
+
+    assert fit((-1, 1)) == fit((-1, 4))
+    with pytest.raises(tb.XGBoostError, match=r"hess.*row 0"):
+        fit((-1, 1), np.nan)

@@ -213,3 +213,12 @@ def test_rows_of_weight_zero_are_as_if_absent(objective, device):
     np.testing.assert_allclose(*(each.inplace_predict(data) for each in boosters), rtol=1e-5)
     scores = [each.scores(own)[0][1] for each, own in zip(boosters, matrices, strict=True)]
     assert scores[0] == pytest.approx(scores[1])
+
+
+def test_queries_of_weight_zero_do_not_move_the_position_biases(device):
+    data, label, qid = make_queries()
+    kept = qid % 2 == 0
+    params = {"objective": "rank:ndcg", "lambdarank_unbiased": True, "device": device}
+    weighted = tb.train(params, tb.DMatrix(data, label, qid=qid, weight=kept), 3)
+    cut = tb.train(params, tb.DMatrix(data[kept], label[kept], qid=qid[kept]), 3)
+    np.testing.assert_allclose(weighted.inplace_predict(data), cut.inplace_predict(data), rtol=1e-5)

@@ -17,7 +17,7 @@ import tallyboost as tb
 from tallyboost.callback import EarlyStopping, TrainingCallback
 from tallyboost.cli import main
 from tallyboost.collective.threads import run_ranks
-from tallyboost.sklearn import XGBClassifier, XGBRegressor
+from tallyboost.sklearn import XGBClassifier, XGBRegressor, XGBRFRegressor
 
 DATA, LABEL = make_table()
 VALID = {"eval_set": [make_table(seed=1)], "verbose": False}
@@ -166,7 +166,8 @@ def test_five_rounds_saved_and_five_more_are_ten(tmp_path, device):
 @pytest.mark.parametrize("objective", ["reg:squarederror", "reg:pseudohubererror"])
 def test_tiny_labels_give_the_same_fit_scaled(objective):
     plain, tiny = (
-        XGBRegressor(n_estimators=3, max_depth=3, objective=objective, huber_slope=scale)
+        XGBRegressor(n_estimators=3, max_depth=3, objective=objective)
+        .set_params(huber_slope=scale if "huber" in objective else None)
         .fit(DATA, LABEL * scale)
         .predict(DATA)
         / scale
@@ -215,3 +216,72 @@ def test_predictions_are_right_from_eight_threads_and_after_a_fork():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "unused"),
+    [
+        (XGBRegressor(booster="gblinear", max_depth=2), "max_depth"),
+        (XGBRegressor(skip_drop=0.5), "skip_drop"),
+        (XGBClassifier(scale_pos_weight=3), "scale_pos_weight"),
+        (XGBRFRegressor(num_parallel_tree=5), "num_parallel_tree"),
+    ],
+)
+def test_a_parameter_without_effect_gets_one_warning(model, unused):
+    with pytest.warns(UserWarning, match=f"{unused} is not used") as caught:
+        model.set_params(n_estimators=2).fit(*make_table(task="classes"))
+    assert len(caught) == 1
+
+
+def test_a_forests_defaults_give_way_to_other_spellings():
+    short, long = (
+        XGBRFRegressor(n_estimators=2, **params).fit(DATA, LABEL).predict(DATA)
+        for params in ({"eta": 0.5, "lambda": 9}, {"learning_rate": 0.5, "reg_lambda": 9})
+    )
+    np.testing.assert_array_equal(short, long)
+
+
+def test_a_default_objective_does_not_replace_the_models_silently():
+    first = XGBRegressor(n_estimators=1, objective="count:poisson").fit(DATA, abs(LABEL))
+    with pytest.warns(UserWarning, match="pass objective='count:poisson'"):
+        XGBRegressor(n_estimators=1).fit(DATA, abs(LABEL), xgb_model=first)
+
+
+@pytest.mark.parametrize(
+    ("former", "given"), [("multi:softprob", "binary:logistic"), ("binary:hinge", None)]
+)
+def test_a_classifier_goes_on_with_the_models_objective(former, given):
+    half, whole = (
+        XGBClassifier(n_estimators=n, objective=former).fit(DATA, LABEL > 0) for n in (1, 2)
+    )
+    more = XGBClassifier(n_estimators=1, objective=given).fit(DATA, LABEL > 0, xgb_model=half)
+    assert more.get_booster().save_raw() == whole.get_booster().save_raw()
+
+
+def test_a_fitted_classifiers_parameters_train_the_same_model():
+    data, label = make_table(task="classes")
+    model, matrix = XGBClassifier(n_estimators=2).fit(data, label), tb.DMatrix(data, label)
+    booster = tb.train(model.get_xgb_params() | {"num_class": model.n_classes_}, matrix, 2)
+    np.testing.assert_array_equal(booster.predict(matrix), model.predict_proba(data))
+    assert model.fit(data, label > 0).get_booster().predict(matrix).ndim == 1
+
+
+def test_a_classifier_may_be_wrapped_round_a_booster():
+    model = XGBClassifier()
+    model._Booster = tb.train({"objective": "binary:logistic"}, tb.DMatrix(DATA, LABEL > 0), 2)
+    expected = model._Booster.inplace_predict(DATA)
+    np.testing.assert_array_equal(model.predict_proba(DATA)[:, 1], expected)
+    np.testing.assert_array_equal(model.predict(DATA), expected > 0.5)
+
+
+def test_further_training_names_the_features_of_a_model_without_names():
+    frame, model = pd.DataFrame(DATA).add_prefix("x"), XGBRegressor(n_estimators=1)
+    model.fit(frame, LABEL, xgb_model=model.fit(DATA, LABEL))
+    assert model.feature_names_in_.tolist() == list(frame)
+    np.testing.assert_array_equal(model.predict(frame.iloc[:, ::-1]), model.predict(DATA))
+
+
+def test_save_best_is_refused_before_a_linear_model_is_trained():
+    model = XGBRegressor(booster="gblinear", callbacks=[EarlyStopping(rounds=1, save_best=True)])
+    with pytest.raises(tb.XGBoostError, match="save_best"):
+        model.fit(DATA, LABEL, **VALID)

@@ -26,11 +26,13 @@ def as_pairs(grad: Any, hess: Any, shape: tuple[int, int], backend: Backend) -> 
     library = library_of(arrays["grad"])
     with on_device(arrays["grad"]), np.errstate(over="ignore"):
         pairs = library.empty((width, n_rows, 2), np.float32)
-        fits = all(array.shape in (shape, (n_rows * width,)) for array in arrays.values())
+        shapes = shape, (n_rows * width,), (n_rows * width, 1)
+        fits = all(array.shape in shapes for array in arrays.values())
         for part, array in enumerate(arrays.values() if fits else ()):
             pairs[:, :, part] = array.reshape(shape).T
         if not (fits and library.isfinite(pairs).all()):
             for name, array in arrays.items():
+                array = array.reshape(shape) if array.shape in shapes else array
                 info.per_row(array, name, n_rows, width=width)  # raises, and names the fault
     finish_work_on(pairs)
     return pairs if library is np else backend.adopt(pairs)

@@ -100,7 +100,7 @@ class State:
             twin = copy.copy(self)
             twin._model = self.model() if self.has_model else None
         twin.lock, twin._session, twin._to_revise = threading.RLock(), None, None
-        twin.given, twin._unchecked = self.lasting, frozenset()
+        twin.given = self.lasting
         twin.params = choice.make_params(twin.stored | twin.given)
         return twin
 
@@ -187,6 +187,8 @@ class State:
     def begin(self, dataset: Dataset, *, estimate: bool) -> Session:
         """Fixes the model for training on `dataset`, with an estimated intercept if it has none."""
         self.meet(dataset)
+        if self.feature_names is None and dataset.n_columns == self.n_features:
+            self.feature_names = dataset.info.feature_names
         max_bin = dataset.max_bin if isinstance(dataset, QuantileDataset) else self.params.max_bin
         if max_bin != self.params.max_bin and "max_bin" not in self.given:
             self.stored = self.stored | {"max_bin": max_bin}

@@ -81,6 +81,8 @@ class EarlyStopping(TrainingCallback):
     def before_training(self, model: Model) -> Model:
         if self.save_best:
             _require_booster(model, "save_best")
+            if model._state.params.booster == "gblinear":
+                raise XGBoostError("save_best does not apply to gblinear, which keeps no rounds.")
         self._start(model.num_boosted_rounds())
         return model
 

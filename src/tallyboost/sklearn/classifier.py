@@ -1,5 +1,6 @@
 """`XGBClassifier`."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,21 @@ class XGBClassifier(ClassifierMixin, XGBModel):  # type: ignore[misc]
         tags.classifier_tags.multi_label = True
         return tags
 
+    @cached_property
+    def classes_(self) -> NDArray[Any]:
+        return labels.stored(self.get_booster())
+
+    @cached_property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        """After a fit to more than two classes, with the objective that it took."""
+        params = super().get_xgb_params()
+        if getattr(self, "n_classes_", 0) > 2:
+            params["objective"] = _task(params.get("objective"), self.n_classes_)["objective"]
+        return params
+
     def _prepare(
         self, params: dict[str, Any], parts: list[Part], earlier: Booster | None
     ) -> tuple[Booster, list[Part]]:
@@ -58,7 +74,12 @@ class XGBClassifier(ClassifierMixin, XGBModel):  # type: ignore[misc]
             return part._replace(label=labels.encode(part.label, name, classes)[1])
 
         parts = map_parts(parts, parts[0]._replace(label=codes), encoded)
-        claimed, task = params.pop("num_class", None), _task(params.get("objective"), len(classes))
+        objective = None if callable(self.objective) else self.objective
+        if earlier is not None:
+            former = earlier._state.params.objective
+            must_stay = former.startswith("multi:") and not str(objective).startswith("multi:")
+            objective = former if must_stay or self.objective is None else objective
+        claimed, task = params.pop("num_class", None), _task(objective, len(classes))
         start, parts = super()._prepare(params | task, parts, earlier)
         if claimed not in (None, len(classes), task.get("num_class", 1)):
             start._state.params.warn(f"num_class={claimed} is not used: y has {len(classes)}.")

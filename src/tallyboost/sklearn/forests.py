@@ -2,18 +2,21 @@
 
 from typing import Any
 
+from tallyboost.params import Params
 from tallyboost.sklearn.arguments import documented
 from tallyboost.sklearn.classifier import XGBClassifier
 from tallyboost.sklearn.model import XGBModel, XGBRegressor
+
+RATE, L2 = 1.0, 1e-5
 
 
 class _Forest(XGBModel):
     def __init__(
         self,
-        learning_rate: float = 1.0,
+        learning_rate: float = RATE,
         subsample: float = 0.8,
         colsample_bynode: float = 0.8,
-        reg_lambda: float = 1e-5,
+        reg_lambda: float = L2,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -25,7 +28,12 @@ class _Forest(XGBModel):
         )
 
     def get_xgb_params(self) -> dict[str, Any]:
-        return super().get_xgb_params() | {"num_parallel_tree": super().get_num_boosting_rounds()}
+        """A forest's own defaults give way to their parameters' other names."""
+        params = super().get_xgb_params()
+        for name, alias, default in ("learning_rate", "eta", RATE), ("reg_lambda", "lambda", L2):
+            if params.get(alias) is not None and params[name] == default:
+                params[name] = None
+        return params | {"num_parallel_tree": super().get_num_boosting_rounds()}
 
     def get_num_boosting_rounds(self) -> int:
         return 1
@@ -35,7 +43,12 @@ class _Forest(XGBModel):
             raise NotImplementedError(
                 "A forest is a single round, so it takes no early_stopping_rounds or callbacks."
             )
-        return super()._training_params()
+        params = super()._training_params()
+        if self.num_parallel_tree not in (None, 1, params["num_parallel_tree"]):
+            Params(verbosity=self.verbosity).warn(
+                "num_parallel_tree is not used by a forest, which has n_estimators trees."
+            )
+        return params
 
 
 @documented

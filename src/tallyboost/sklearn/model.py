@@ -20,6 +20,7 @@ from tallyboost.training.folds import hold_out
 from tallyboost.training.loop import may_draw
 
 Earlier = Booster | Fitted | ModelFile | None
+_DEFAULT_OBJECTIVES = "reg:squarederror", "binary:logistic", "rank:ndcg"
 
 
 class _Witness(TrainingCallback):
@@ -30,6 +31,16 @@ class _Witness(TrainingCallback):
     def after_iteration(self, model: Booster, epoch: int, evals_log: EvalsLog) -> bool:
         self.booster = model
         return False
+
+
+def _warn_of_new_objective(earlier: Booster, start: Booster) -> None:
+    """An estimator names an objective even if its user did not."""
+    former, params = earlier._state.params.objective, start._state.params
+    if former != params.objective and params.objective in _DEFAULT_OBJECTIVES:
+        params.warn(
+            f"xgb_model was trained with {former}, but this estimator's objective is "
+            f"{params.objective}. To keep the model's, pass objective={former!r}."
+        )
 
 
 @documented
@@ -86,6 +97,8 @@ class XGBModel(Fitted):
     ) -> tuple[Booster, list[Part]]:
         """The booster to start from, with its parameters and attributes, and what it learns."""
         start = Booster(params, model_file=earlier)
+        if earlier is not None:
+            _warn_of_new_objective(earlier, start)
         missing = self._missing(start)
         start.set_attr(**{KIND: None, MISSING: missing if missing == missing else None})
         return start, parts

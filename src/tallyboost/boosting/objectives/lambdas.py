@@ -108,7 +108,7 @@ class Lambdas(ABC):
         mean_weight = lineup.total(weights) / lineup.total(np.sign(weights))
         self._factors = weights / mean_weight * self._scales
         n_biases = (top if is_cut else min(top, TOP)) if params.lambdarank_unbiased else 0
-        self._biases = Biases(params, ledger, lineup, self._scales, n_biases)
+        self._biases = Biases(params, ledger, lineup, self._scales * np.sign(weights), n_biases)
         self._slot_of = backend.empty(0 if is_cut else lineup.n_places, np.int32)
         self._plan()
 
