@@ -77,8 +77,7 @@ def test_a_numeric_tree_has_xgboosts_graph():
     options = {"tree_idx": -2, "rankdir": "LR", "with_stats": True, "yes_color": "green"}
     options |= {"leaf_node_params": {"shape": "box"}, "bgcolor": "grey"}
     assert tb.to_graphviz(ours, **options).source == xgboost.to_graphviz(theirs, **options).source
-    with pytest.warns(FutureWarning, match="tree_idx"):
-        assert tb.to_graphviz(ours, num_trees=2).source == tb.to_graphviz(ours, tree_idx=2).source
+    assert tb.to_graphviz(ours, num_trees=2).source == tb.to_graphviz(ours, tree_idx=2).source
 
 
 @needs_dot

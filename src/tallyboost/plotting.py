@@ -5,7 +5,6 @@ import importlib
 import io
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -136,7 +135,6 @@ def to_graphviz(
     """
     graphviz = _library("graphviz")
     if num_trees is not None:
-        warnings.warn("num_trees is deprecated; use tree_idx.", FutureWarning, stacklevel=2)
         if tree_idx not in (0, num_trees):
             raise XGBoostError(f"num_trees={num_trees} and tree_idx={tree_idx} disagree.")
         tree_idx = num_trees

@@ -285,3 +285,11 @@ def test_save_best_is_refused_before_a_linear_model_is_trained():
     model = XGBRegressor(booster="gblinear", callbacks=[EarlyStopping(rounds=1, save_best=True)])
     with pytest.raises(tb.XGBoostError, match="save_best"):
         model.fit(DATA, LABEL, **VALID)
+
+
+def test_a_rank_without_rows_has_no_say_in_a_custom_metric():
+    def fit(rows=slice(None)):
+        model, part = XGBRegressor(n_estimators=2, eval_metric=r2_score), (DATA[rows], LABEL[rows])
+        return model.fit(*part, eval_set=[part], verbose=False).evals_result()
+
+    assert run_ranks(2, lambda rank: fit(slice(len(DATA) * rank))) == [fit()] * 2

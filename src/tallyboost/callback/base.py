@@ -96,10 +96,16 @@ class CallbackContainer:
     def _custom(self, predictions: Any, data: DMatrix) -> list[tuple[str, float]]:
         """A custom metric sees one rank's rows. Its mean over ranks lets them all stop together."""
         assert self.metric is not None
-        own, ranks = self.metric(predictions, data), collective.current()
-        scores = own if isinstance(own, list) else [own]
-        self._custom_names = {name for name, _ in scores}
-        return [(name, sum(ranks.allgather(float(x))) / ranks.world_size) for name, x in scores]
+        ranks = collective.current()
+        has_turn = len(predictions) > 0 or ranks.world_size == 1
+        own = self.metric(predictions, data) if has_turn else []
+        scores = [(name, float(x)) for name, x in (own if isinstance(own, list) else [own])]
+        shares = [share for share in ranks.allgather(scores) if share]
+        means = [
+            (same[0][0], sum(x for _, x in same) / len(same)) for same in zip(*shares, strict=True)
+        ]
+        self._custom_names = {name for name, _ in means}
+        return means
 
     def _score(self, booster: Booster, evals: Evals) -> dict[tuple[str, str], Any]:
         custom = None if self.metric is None else self._custom
