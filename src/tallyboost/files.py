@@ -1,12 +1,16 @@
 """Writing files so that a reader never sees half of one."""
 
+import contextlib
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 
-def replace_file(path: str | os.PathLike[str], content: bytes | bytearray | memoryview) -> None:
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Writes beside `path`, then renames. A link is followed, and an old file's mode is kept."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
@@ -16,9 +20,14 @@ def replace_file(path: str | os.PathLike[str], content: bytes | bytearray | memo
         with open(draft, "xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace_file(path: str | os.PathLike[str], content: bytes | bytearray | memoryview) -> None:
+    with replacing(path) as file:
+        file.write(content)

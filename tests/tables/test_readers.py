@@ -3,17 +3,20 @@ import gzip
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 import xgboost
 
 import tallyboost as tb
 from tallyboost import XGBoostError
-from tallyboost.tables.readers import libsvm, read_table
+from tallyboost.tables import readers
+from tallyboost.tables.readers import libsvm
 
 CLEAN = """\
 id,price,city,day,sold
@@ -31,6 +34,27 @@ TABLE = pa.table(
     }
 )
 SEMICOLONS = re.sub(",(?! )", ";", CLEAN).replace('"', "")
+
+
+def read_table(source, **keywords):
+    """Whatever is read or refused whole must be read or refused alike in small batches."""
+    path = Path(str(source).partition("?")[0])
+    size = path.stat().st_size // 8 if path.is_file() else 1
+    try:
+        whole = readers.read_table(source, **keywords)
+    except XGBoostError as error:
+        with pytest.raises(XGBoostError) as refusal:
+            list(readers.stream_table(source, size, **keywords))
+        assert str(refusal.value) == str(error)
+        raise
+    tables, *about_rows = zip(*readers.stream_table(source, size, **keywords), strict=True)
+    if isinstance(whole.table, pa.Table):
+        assert pa.concat_tables(tables) == whole.table
+    else:
+        assert (scipy.sparse.vstack(tables) != whole.table).nnz == 0
+    for parts, expected in zip(about_rows, whole[1:], strict=True):
+        np.testing.assert_equal(None if parts[0] is None else np.concatenate(parts), expected)
+    return whole
 
 
 @pytest.fixture

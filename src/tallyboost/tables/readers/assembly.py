@@ -148,6 +148,13 @@ class TableBatches:
         with blaming(self._source.name):
             return Loaded(*split_off_label(self._inference.convert(table, shown), self._source))
 
+    def narrowed(self, names: list[str]) -> Iterator[Loaded]:
+        options = self._source.options
+        by_position = (options.label_column, options.weight_column) != (None, None)
+        if self._only is not None or by_position or not options.header:
+            return iter(self)
+        return (self._convert(table, {}) for table in self._read(names))
+
     def __iter__(self) -> Iterator[Loaded]:
         if self._only is not None:
             return iter([self._only])

@@ -1,7 +1,7 @@
 """What the readers give, and how the pieces that they read add up to a batch."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,13 @@ class Loaded(NamedTuple):
     label: NDArray[np.float64] | None = None
     weight: NDArray[np.float64] | None = None
     qid: NDArray[np.uint64] | None = None
+
+
+class Batches(Protocol):
+    def __iter__(self) -> Iterator[Loaded]: ...
+
+    def narrowed(self, names: list[str]) -> Iterator[Loaded]:
+        """A pass that is sure to have only these columns, and is quicker where it can be."""
 
 
 def grouped(parts: Iterable[Any], n_bytes: int) -> Iterator[list[Any]]:

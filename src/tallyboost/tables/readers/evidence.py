@@ -5,6 +5,7 @@ each batch, and each question they ask adds that batch to its answer. So a pass 
 the rules need, and after the last batch their verdict is that of the whole column. The exception
 is a question that they came to ask late, as when the first word follows a million numbers: its
 answer lacks the batches before, the verdict is not `is_sure`, and another pass completes it.
+That pass asks it of every batch, so a question must be able to take any cells.
 """
 
 import dataclasses
@@ -20,6 +21,7 @@ from tallyboost.tables.readers.cells import Cells, Question, cast, opposite, que
 
 OR_TEXT = "or declare the column categorical"
 MOST_COMPARED = 10_000  # distinct values; a column with more is names or prose, not keywords
+Add = Callable[[Any, Cells], Any]  # from an answer so far and a batch to the new answer
 
 
 class Cell(NamedTuple):
@@ -51,11 +53,19 @@ class Evidence:
     def __init__(self, name: str, place: Callable[[int], str]) -> None:
         self.name, self._place = name, place
         self._answers: dict[Hashable, _Answer] = {}
+        self._late: dict[Hashable, tuple[Any, Add]] = {}  # asked too late to cover every batch
+        self._owed: dict[Hashable, tuple[Any, Add]] = {}  # those of the pass before
         self._n_batches = 0  # of this pass, without those in which the column is empty
 
     def show(self, cells: Cells, first_row: int) -> None:
-        self._cells, self._first_row, self.is_sure = cells, first_row, True
+        self._cells, self._first_row, self._late = cells, first_row, {}
         self._n_batches += cells.n_filled > 0
+        for key, (start, add) in self._owed.items():
+            self._ask(key, start, add)
+
+    @property
+    def is_sure(self) -> bool:
+        return not self._late
 
     def end_pass(self) -> None:
         """Keeps the answers that cover every batch."""
@@ -64,16 +74,17 @@ class Evidence:
             for key, answer in self._answers.items()
             if answer.is_final or answer.n_batches == self._n_batches
         }
-        self._n_batches = 0
+        self._n_batches, self._owed = 0, self._late
         del self._cells
 
-    def _ask(self, key: Hashable, start: Any, add: Callable[[Any, Cells], Any]) -> Any:
+    def _ask(self, key: Hashable, start: Any, add: Add) -> Any:
         answer = self._answers.setdefault(key, _Answer(start))
         if not answer.is_final:
             if answer.last_row != self._first_row and self._cells.n_filled:
                 answer.value, answer.last_row = add(answer.value, self._cells), self._first_row
                 answer.n_batches += 1
-            self.is_sure &= answer.n_batches == self._n_batches
+            if answer.n_batches < self._n_batches:
+                self._late[key] = start, add
         return answer.value
 
     def n_filled(self) -> int:

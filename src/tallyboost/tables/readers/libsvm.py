@@ -127,6 +127,9 @@ class LibsvmBatches:
             blocks.clear()
             yield batch
 
+    def narrowed(self, names: list[str]) -> Iterator[Loaded]:
+        return iter(self)
+
     def __iter__(self) -> Iterator[Loaded]:
         for batch in self._read() if self._only is None else [self._only]:
             indexes = batch.indexes - 1 if self._first_index else batch.indexes

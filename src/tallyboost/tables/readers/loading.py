@@ -2,10 +2,10 @@
 
 import importlib
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from tallyboost.errors import XGBoostError
-from tallyboost.tables.readers.batches import WHOLE, Loaded
+from tallyboost.tables.readers.batches import WHOLE, Batches, Loaded
 from tallyboost.tables.readers.names import Names
 from tallyboost.tables.readers.sources import COMPRESSED, blaming, find_source
 
@@ -30,7 +30,7 @@ def stream_table(
     *,
     categorical: Collection[str] = (),
     columns: Collection[str] | None = None,
-) -> Iterable[Loaded]:
+) -> Batches:
     """Reads a file, glob or folder, which may be followed by options such as `?format=libsvm`.
 
     The result can be iterated many times. Each batch has some rows, about `batch_bytes` of them,

@@ -108,7 +108,9 @@ def _digits(cells: Cells, text: Question) -> pa.Array:
 
 @question
 def _large(cells: Cells, text: Question) -> Mask:
-    large: Mask = np.abs(cast(text, pa.float64())(cells).to_numpy()) >= EXACT
+    if (numbers := cast(text, pa.float64())(cells)) is None:
+        return np.zeros(len(cells.values), bool)
+    large: Mask = np.abs(numbers.to_numpy()) >= EXACT
     return large & matches(text(cells), r"-?\d+(\.0*)?") if large.any() else large
 
 
