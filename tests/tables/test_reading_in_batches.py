@@ -1,5 +1,6 @@
 """What only batches can get wrong. test_readers.py reads each of its files in batches too."""
 
+import gzip
 import subprocess
 import sys
 
@@ -128,6 +129,11 @@ def test_batches_have_about_the_size_asked_for(tmp_path, kind):
     assert 5000 < np.median(sizes) <= max(sizes) <= 30_000
     assert joined(path, 30_000) == table
     assert table.nbytes <= size_of(path) <= 10 * table.nbytes
+
+
+def test_the_size_of_a_file_that_compresses_well_is_not_underrated(tmp_path):
+    (path := tmp_path / "table.csv.gz").write_bytes(gzip.compress(b"a,b\n" + b"0,0\n" * 10**5))
+    assert size_of(path) >= read_table(path).table.nbytes
 
 
 PEAK = r"""

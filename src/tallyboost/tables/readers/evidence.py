@@ -69,11 +69,10 @@ class Evidence:
 
     def end_pass(self) -> None:
         """Keeps the answers that cover every batch."""
-        self._answers = {
-            key: dataclasses.replace(answer, is_final=True)
-            for key, answer in self._answers.items()
-            if answer.is_final or answer.n_batches == self._n_batches
-        }
+        for key, answer in list(self._answers.items()):
+            answer.is_final |= answer.n_batches == self._n_batches
+            if not answer.is_final:
+                del self._answers[key]
         self._n_batches, self._owed = 0, self._late
         del self._cells
 

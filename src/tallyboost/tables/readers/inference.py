@@ -32,7 +32,8 @@ from tallyboost.tables.readers.threads import in_threads
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 # Among words these may be categories in their own right; among numbers or dates they cannot be.
 MISSING_UNLESS_TEXT = ("na", "n.a.", "none", "nat", "-nan", "?", "-", "--", ".", "\u2013", "\u2014")
-_ANY_MISSING = sorted({word.lower() for word in MISSING + MISSING_UNLESS_TEXT})
+_MISSING = pa.array(MISSING)
+_ANY_MISSING = pa.array(sorted({word.lower() for word in MISSING + MISSING_UNLESS_TEXT}))
 
 
 def _blank(column: pa.ChunkedArray, where: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -40,7 +41,7 @@ def _blank(column: pa.ChunkedArray, where: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _cells(raw: pa.ChunkedArray) -> Cells:
-    return Cells(_blank(raw, pc.is_in(raw, pa.array(MISSING, pa.string()))))
+    return Cells(_blank(raw, pc.is_in(raw, _MISSING)))
 
 
 @question
@@ -49,7 +50,7 @@ def _bare(cells: Cells) -> Cells | None:
     floats = cast(written(), pa.float64())(cells)
     if floats is not None and not pc.any(pc.is_nan(floats)).as_py():
         return None
-    words = pc.is_in(pc.ascii_lower(cells.text), pa.array(_ANY_MISSING, pa.string()))
+    words = pc.is_in(pc.ascii_lower(cells.text), _ANY_MISSING)
     return None if (text := _blank(cells.text, words)) is cells.text else Cells(text)
 
 

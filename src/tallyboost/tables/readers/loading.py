@@ -3,6 +3,7 @@
 import importlib
 import os
 from collections.abc import Collection
+from pathlib import Path
 
 from tallyboost.errors import XGBoostError
 from tallyboost.tables.readers.batches import WHOLE, Batches, Loaded
@@ -10,7 +11,7 @@ from tallyboost.tables.readers.names import Names
 from tallyboost.tables.readers.sources import COMPRESSED, blaming, find_source
 
 TEXT_GROWTH = 6  # bytes of memory while reading, for each byte of text
-COMPRESSION = 8
+LEAST_COMPRESSION, PROBE_BYTES = 8, 1 << 22
 MOST_SAMPLED = 16  # files whose contents `size_of` looks at
 
 
@@ -66,14 +67,25 @@ def read_table(
     return whole
 
 
+def _compression(file: Path) -> int:
+    """Tables of mostly zeros shrink far more than others."""
+    import pyarrow as pa
+
+    with blaming(file), pa.OSFile(str(file)) as raw:
+        codec = pa.Codec.detect(file.name.lower()).name
+        with pa.CompressedInputStream(raw, codec) as text:
+            return max(len(text.read(PROBE_BYTES)) // (raw.tell() or 1) + 1, LEAST_COMPRESSION)
+
+
 def size_of(source: str | os.PathLike[str]) -> int:
     """A cheap and generous estimate of the bytes that `read_table` would take."""
     found = find_source(source)
     sizes = {file: size for file, (size, _) in found.stamps.items()}
-    if found.format in ("csv", "libsvm"):
-        packed = sum(size for file, size in sizes.items() if file.suffix.lower() in COMPRESSED)
-        return TEXT_GROWTH * (sum(sizes.values()) + (COMPRESSION - 1) * packed)
     _require("pyarrow", found.name)
+    if found.format in ("csv", "libsvm"):
+        packed = [file for file in sizes if file.suffix.lower() in COMPRESSED]
+        ratio = _compression(max(packed, key=sizes.__getitem__)) if packed else 1
+        return TEXT_GROWTH * (sum(sizes.values()) + (ratio - 1) * sum(sizes[f] for f in packed))
     from tallyboost.tables.readers.columnar import FORMATS
 
     sample = sorted(sizes, key=sizes.__getitem__, reverse=True)[:: len(sizes) // MOST_SAMPLED + 1]

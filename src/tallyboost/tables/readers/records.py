@@ -36,7 +36,9 @@ def _utf8_reader(stream: pa.NativeFile, encoding: str) -> Callable[[int], bytes]
 def _last_row_end(text: bytes, delimiter: str) -> int:
     """The last line break outside quotes, or 0. Quotes open only at a cell's start."""
     inside = rb"(?<=[^\r\n" + re.escape(delimiter).encode() + rb'])"'
-    closed = re.compile(rb'(?:[^"]*+(?:' + inside + rb'|"[^"]*+(?:""[^"]*+)*+"))*+[^"]*+')
+    quoted = rb'"[^"]*+(?:""[^"]*+|(?!))*+"'
+    # Before Python 3.11.5, `*+` keeps part of a failed turn unless its last choice fails at once.
+    closed = re.compile(rb'(?:[^"]*+(?:%b|%b)|(?!))*+[^"]*+' % (inside, quoted))
     end = len(text)
     while (end := max(last := text.rfind(b"\n", 0, end), text.rfind(b"\r", last + 1, end))) > 0:
         scanned = closed.match(text, 0, end) if b'"' in text else None
