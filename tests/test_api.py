@@ -13,9 +13,15 @@ import xgboost
 
 MODULES = ["", ".core", ".training", ".callback", ".sklearn", ".plotting", ".config", ".collective"]
 ABSENT_MODULES = {"dask", "interpret", "spark", "tracker", "compat", "data", "libpath", "testing"}
-ABSENT = {"DataIter", "ExtMemQuantileDMatrix", "interpret"}
+ABSENT = {"interpret", "DataIter.get_callbacks", "DataIter.proxy", "DataIter.reraise"}
 ABSENT |= {"RabitTracker", "CommunicatorContext", "Config", "init", "finalize", "signal_error"}
-ABSENT |= {"XGBClassifierMixIn", "XGBRegressorMixIn", "XGBRankerMixIn", "QuantileDMatrix.ref"}
+ABSENT |= {
+    "XGBClassifierMixIn",
+    "XGBRegressorMixIn",
+    "XGBRankerMixIn",
+    "QuantileDMatrix.ref",
+    "ExtMemQuantileDMatrix.ref",
+}
 ABSENT |= {"mknfold", "mkgroupfold", "groups_to_rows", "ltr_metric_decorator"}
 ABSENT |= {"get_model_categories", "pick_ref_categories", "SingleBatchInternalIter"}
 ABSENT |= {"c_array", "ctypes2buffer", "ctypes2numpy", "require_keyword_args"}

@@ -117,22 +117,21 @@ def test_a_quantile_matrix_brings_its_bins_and_serves_dart():
     )
 
 
-def test_pages_of_different_layouts_are_binned_again_or_refused(monkeypatch):
+def test_a_missing_value_in_a_later_page_widens_its_column_in_all(monkeypatch):
     data, label = np.append(np.arange(599) % 256, np.nan)[:, None], make_table()[1]
     expected = cv({}, tb.DMatrix(data, label), 2, as_pandas=False)
     monkeypatch.setattr(binned, "PAGE_ROWS", 300)
-    assert cv({}, tb.DMatrix(data, label), 2, as_pandas=False) == expected
-    with pytest.raises(tb.XGBoostError, match="differ in layout"):
-        cv({}, tb.QuantileDMatrix(data, label), 2)
+    for kind in (tb.DMatrix, tb.QuantileDMatrix):
+        assert cv({}, kind(data, label), 2, as_pandas=False) == expected
 
 
 def test_the_table_is_sketched_and_binned_once(device, monkeypatch):
     calls = []
-    for owner, name in ((dataset, "find_bins"), (binned, "_bin_page")):
+    for owner, name in ((dataset, "find_bins"), (binned, "_Binner")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, f=real: calls.append(f.__name__) or f(*a))
     cv({"device": device}, tb.DMatrix(*make_table()), 2, nfold=5)
-    assert calls == ["find_bins", "_bin_page"]
+    assert calls == ["find_bins", "_Binner"]
 
 
 def test_pages_and_ranks_change_nothing(monkeypatch):

@@ -26,7 +26,6 @@ DATA, LABEL = make_table(task="classes")
         ({"objective": "binary"}, "'binary' is not one of.*binary:logistic"),
         ({"eval_metric": "r2"}, "'r2' is not one of"),
         ({"eta": 0.1, "learning_rate": 0.2}, "eta=0.1 and learning_rate=0.2"),
-        ({"sampling_method": "gradient_based"}, "'gradient_based' is not supported"),
         ({"monotone_constraints": (1,) * 7}, "7 monotone_constraints for 6"),
         ({"objective": "multi:softmax"}, "needs num_class"),
         ({"objective": "multi:softmax", "num_class": 2}, r"below num_class=2.*row \d+ has 2"),

@@ -7,7 +7,8 @@ from tallyboost import callback, collective
 from tallyboost.booster import Booster
 from tallyboost.config import config_context, get_config, set_config
 from tallyboost.errors import XGBoostError
-from tallyboost.matrix import DMatrix, QuantileDMatrix
+from tallyboost.matrix import DeviceQuantileDMatrix, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+from tallyboost.tables.sources import DataIter
 from tallyboost.training import train
 
 __version__ = "0.1.0"
@@ -27,6 +28,7 @@ _ON_FIRST_USE = {
 }
 _HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
 __all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError", "callback", "collective"]
+__all__ += ["DataIter", "DeviceQuantileDMatrix", "ExtMemQuantileDMatrix"]
 __all__ += ["config_context", "get_config", "set_config", "train", *_HOMES]
 
 

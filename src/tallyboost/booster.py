@@ -26,9 +26,10 @@ from tallyboost.matrix import DMatrix
 from tallyboost.model.reading import read_model
 from tallyboost.model.writing import write_model
 from tallyboost.pages.dataset import Dataset
+from tallyboost.storage.budget import Budget
 from tallyboost.tables import info
-from tallyboost.tables.opening import open_table
 from tallyboost.tables.recoding import Reading
+from tallyboost.tables.sources import open_source
 
 PICKLE_FORMAT = 1
 GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
@@ -197,13 +198,13 @@ class Booster(Attributes, Inspection):
         forest = selection.in_range(model, iteration_range, state.params)
         backend = self._backend_for(dataset.device, dataset.n_rows * len(forest.sizes))
         reading = Reading(model.schema, model.feature_names if validate_features else None)
-        pages, base_margin = dataset.pages(reading, forest, backend), dataset.info.base_margin
+        with dataset.lock:
+            dataset.make_room(backend, len(model.base_score))
+            pages, ranges = dataset.pages(reading, forest, backend), dataset.ranges
         if pred_leaf:
-            return prediction.predict_leaves(
-                model, forest, pages, dataset.n_rows, strict_shape, backend
-            )
+            return prediction.predict_leaves(model, forest, pages, ranges, strict_shape, backend)
         parts = prediction.predict(
-            model, forest, pages, dataset.n_rows, base_margin, output_margin, backend
+            model, forest, pages, ranges, dataset.info.base_margin, output_margin, backend
         )
         return _shaped(np.concatenate([backend.to_host(part) for part in parts]), strict_shape)
 
@@ -221,17 +222,15 @@ class Booster(Attributes, Inspection):
         if predict_type not in ("value", "margin"):
             raise XGBoostError(f"predict_type is {predict_type!r}; it can be 'value' or 'margin'.")
         given, model = {"base_margin": base_margin}, self._state.model()
-        table = open_table(data, missing, given)
+        table, _ = open_source(data, missing, given, Budget(), self._state.params.nthread)
         margin = given["base_margin"]
         margin = None if margin is None else info.check_margin(margin, table.n_rows)
         forest = selection.in_range(model, iteration_range, self._state.params)
         backend = self._backend_for(table.device, table.n_rows * len(forest.sizes))
         reading = Reading(model.schema, model.feature_names if validate_features else None)
-        pages, as_margin = (
-            Dataset(table, 0).pages(reading, forest, backend),
-            predict_type == "margin",
-        )
-        parts = prediction.predict(model, forest, pages, table.n_rows, margin, as_margin, backend)
+        dataset, as_margin = Dataset(table, 0), predict_type == "margin"
+        pages = dataset.pages(reading, forest, backend)
+        parts = prediction.predict(model, forest, pages, dataset.ranges, margin, as_margin, backend)
         library = np if table.device == "cpu" else sys.modules["cupy"]
         parts = [backend.to_host(part) for part in parts] if library is np else parts
         return _shaped(parts[0] if len(parts) == 1 else library.concatenate(parts), strict_shape)

@@ -8,12 +8,14 @@ from tallyboost.backends.devices import cuda_is_installed
 from tallyboost.booster import Booster, CustomMetric, CustomObjective
 from tallyboost.categories import Categories
 from tallyboost.errors import XGBoostError
-from tallyboost.matrix import DMatrix, QuantileDMatrix
+from tallyboost.matrix import DeviceQuantileDMatrix, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from tallyboost.model.writing import XGBOOST_VERSION
+from tallyboost.tables.sources import DataIter
 
 Metric, Objective, PlainObj = CustomMetric, CustomObjective, CustomObjective
 
 __all__ = ["Booster", "Categories", "DMatrix", "QuantileDMatrix", "XGBoostError", "build_info"]
+__all__ += ["DataIter", "DeviceQuantileDMatrix", "ExtMemQuantileDMatrix"]
 
 _LIBRARIES = "tallyboost numpy numba llvmlite numba-cuda-mlir cupy-cuda12x cupy-cuda13x cupy"
 

@@ -1,9 +1,10 @@
 """`DMatrix` and `QuantileDMatrix`: a table with its labels and weights."""
 
+import contextlib
 import os
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +14,12 @@ from tallyboost.backends.devices import cuda_is_installed, open_backend
 from tallyboost.categories import Categories
 from tallyboost.errors import XGBoostError
 from tallyboost.pages.dataset import Dataset, QuantileDataset
+from tallyboost.storage.budget import Budget, parse_size
 from tallyboost.tables import info
 from tallyboost.tables.base import Table
-from tallyboost.tables.opening import open_table, reopener
+from tallyboost.tables.sample import sketch_rows
 from tallyboost.tables.saved import save_table
+from tallyboost.tables.sources import DataIter, open_source
 
 WAIT_CELLS = 1 << 24  # below this, the CPU has binned a table before a GPU could have received it
 FeatureTypes = Sequence[str] | Categories | None
@@ -33,12 +36,32 @@ def _info_among(arguments: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _open(data: Any, missing: Any, given: dict[str, Any], enable_categorical: bool) -> Table:
-    table = open_table(data, missing, given)
+def _budget_for(data: Any, limit: Any, prefix: Any, host_ratio: float | None = None) -> Budget:
+    limit = None if limit is None else parse_size(limit)
+    if host_ratio is not None and not 0 <= host_ratio <= 1:
+        raise XGBoostError(f"cache_host_ratio must be from 0 to 1, not {host_ratio}.")
+    if not isinstance(data, DataIter):
+        return Budget(limit, prefix, host_ratio=host_ratio)
+    if not hasattr(data, "on_host"):
+        raise XGBoostError(f"{type(data).__name__}.__init__ must call super().__init__().")
+    prefix = prefix or data.cache_prefix
+    return Budget(limit, prefix, data.on_host, host_ratio, data.min_cache_page_bytes)
+
+
+@contextlib.contextmanager
+def _removing_after_error(budget: Budget) -> Iterator[None]:
+    """A traceback would keep the cache files alive."""
+    try:
+        yield
+    except BaseException:
+        budget.close()
+        raise
+
+
+def _check_categories(table: Table, enable_categorical: bool) -> None:
     if not enable_categorical and "c" in (table.types or ()):
         name = table.name_of((table.types or []).index("c"))
         raise XGBoostError(f"Column {name} is categorical, but enable_categorical is False.")
-    return table
 
 
 class DMatrix:
@@ -51,6 +74,9 @@ class DMatrix:
     Queries are given by `group`, the sizes of runs of rows, or by `qid`, an id of any type for each
     row in any order; `weight` may then have one value for each query, in order of appearance.
     Loading prints nothing, whatever `silent` is.
+
+    `data` may also be a `DataIter`. Its values are copied to disk, as are those of files too large
+    for memory and those under a `memory_limit` such as "2GB". `cache_prefix` says where.
     """
 
     _dataset: Dataset
@@ -73,10 +99,27 @@ class DMatrix:
         feature_weights: Any = None,
         enable_categorical: bool = True,
         data_split_mode: int = 0,
+        memory_limit: int | str | None = None,
+        cache_prefix: str | os.PathLike[str] | None = None,
     ) -> None:
-        given = _info_among(locals())
-        table = _open(data, missing, given, enable_categorical).copy()
-        self._hold(Dataset(table, params.check("nthread", nthread or 0)), given)
+        given, n_threads = _info_among(locals()), params.check("nthread", nthread or 0)
+        with _removing_after_error(budget := _budget_for(data, memory_limit, cache_prefix)):
+            n_sampled = sketch_rows(Dataset.max_bin)
+            table, _ = open_source(
+                data, missing, given, budget, n_threads, n_sampled=n_sampled, copies=True
+            )
+            _check_categories(table, enable_categorical)
+            self._hold(Dataset(table, n_threads, budget), given)
+
+    def close(self) -> None:
+        """Removes the cache files now, and not only when the matrix is dropped."""
+        self._dataset.budget.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
 
     def _hold(self, dataset: Dataset, given: dict[str, Any]) -> None:
         self._dataset, dataset.is_wanted = dataset, weakref.ref(self)
@@ -188,7 +231,9 @@ class DMatrix:
         return self._dataset.n_columns
 
     def num_nonmissing(self) -> int:
-        return int(self.get_data().nnz)
+        from tallyboost.pages.export import csr_parts
+
+        return sum(int(part.nnz) for part in csr_parts(self._dataset))
 
     def get_data(self) -> Any:
         """A SciPy CSR matrix. For a `QuantileDMatrix`, each value is the lowest of its bin."""
@@ -231,6 +276,9 @@ class QuantileDMatrix(DMatrix):
     must share. `device` bins the table there and then. Without it a GPU table is binned on its GPU
     and a host table on the CPU, except that where CUDA is installed a large host table waits for
     its first use and is binned on that device; it must not change meanwhile.
+
+    Bins that do not fit in free memory or under `memory_limit` go to the host, or to disk.
+    `cache_host_ratio` is the least share of them to keep off a GPU.
     """
 
     def __init__(
@@ -255,23 +303,51 @@ class QuantileDMatrix(DMatrix):
         max_quantile_batches: int | None = None,
         data_split_mode: int = 0,
         device: str | None = None,
+        memory_limit: int | str | None = None,
+        cache_prefix: str | os.PathLike[str] | None = None,
+        cache_host_ratio: float | None = None,
     ) -> None:
-        given = _info_among(locals())
+        given, n_threads = _info_among(locals()), params.check("nthread", nthread or 0)
         if ref is not None and not isinstance(ref, DMatrix):
             raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
-        reopen, reference = reopener(data, missing, given), None if ref is None else ref._dataset
-        table, n_threads = (
-            _open(data, missing, given, enable_categorical),
-            params.check("nthread", nthread or 0),
+        reference = None if ref is None else ref._dataset
+        max_bin = params.check(
+            "max_bin", (reference or Dataset).max_bin if max_bin is None else max_bin
         )
-        if max_bin is None:
-            max_bin = reference.max_bin if reference else Dataset.max_bin
-        dataset = QuantileDataset(table, n_threads, params.check("max_bin", max_bin), reopen)
-        self._hold(dataset, given)
-        if device is not None:
-            where = params.Params(device=params.check("device", device)).wanted_device
-        elif table.device == "cpu" and table.n_stored >= WAIT_CELLS and cuda_is_installed():
-            where = None
-        else:
-            where = table.device
-        dataset.quantize(reference, open_backend(where, n_threads) if where else None)
+        where = device and params.Params(device=params.check("device", device)).wanted_device
+        budget = _budget_for(data, memory_limit, cache_prefix, cache_host_ratio)
+        with _removing_after_error(budget):
+            n_sampled = 0 if reference else sketch_rows(max_bin)
+            table, reopen = open_source(
+                data, missing, given, budget, n_threads, n_sampled=n_sampled
+            )
+            _check_categories(table, enable_categorical)
+            dataset = QuantileDataset(table, n_threads, budget, max_bin, reopen)
+            self._hold(dataset, given)
+            may_wait = table.device == "cpu" and not dataset.is_streamed and cuda_is_installed()
+            if where is None and not (may_wait and table.n_stored >= WAIT_CELLS):
+                where = table.device
+            dataset.quantize(reference, open_backend(where, n_threads) if where else None)
+
+
+class ExtMemQuantileDMatrix(QuantileDMatrix):
+    """A `QuantileDMatrix` from an iterator, with XGBoost's arguments for external memory."""
+
+    def __init__(
+        self,
+        data: DataIter,
+        missing: float | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        cache_host_ratio: float | None = None,
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        given = {name: own for name, own in locals().items() if name not in ("self", "__class__")}
+        super().__init__(**given)
+
+
+DeviceQuantileDMatrix = QuantileDMatrix

@@ -125,6 +125,9 @@ class Params(msgspec.Struct, frozen=True):
         int, _help("A partition's smaller side has fewer categories than this.", ge=1, lt=2**31)
     ] = 64
     subsample: Annotated[Share, _help("Share of rows drawn for each round.")] = 1.0
+    sampling_method: Annotated[
+        Literal["uniform", "gradient_based"], _help("Draw rows evenly, or by their gradients.")
+    ] = "uniform"
     colsample_bytree: Annotated[Share, _help("Share of features drawn for each tree.")] = 1.0
     colsample_bylevel: Annotated[Share, _help("Share of the tree's, for each level.")] = 1.0
     colsample_bynode: Annotated[Share, _help("Share of the level's, for each node.")] = 1.0
@@ -194,9 +197,6 @@ _NAMES |= {name: name for name in FIELDS}
 SAVED = [name for name, extra in _EXTRAS.items() if extra["home"] == "attribute"]
 OF_THE_MODEL = [name for name, extra in _EXTRAS.items() if extra["home"] == "model"]
 
-NOT_YET = {"sampling_method": "uniform"}
-"""XGBoost's parameters for things not built yet, each with the one value that asks for none."""
-
 
 @functools.cache
 def allowed_values(name: str) -> str:
@@ -247,18 +247,19 @@ def parse(given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> tuple[dict[st
     for name, value in given.items() if isinstance(given, Mapping) else given:
         if value is None:
             continue
-        if name in NOT_YET:
-            if value not in (NOT_YET[name], str(NOT_YET[name])):
-                raise XGBoostError(f"{name}={value!r} is not supported yet.")
-        elif name not in _NAMES:
-            close = difflib.get_close_matches(str(name), [*_NAMES, *NOT_YET], 1, 0.75)
+        if name not in _NAMES:
+            close = difflib.get_close_matches(str(name), _NAMES, 1, 0.75)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             complaints.append(f"The parameter {name!r} is not used.{hint}")
         else:
             field, value = _NAMES[name], check(name, value)
             if field == "eval_metric":
                 value = tuple(dict.fromkeys(values.get(field, ()) + value))
-            elif spellings.get(field, name) != name and values[field] != value:
+            elif field == "nthread" and spellings.get(field) == field != name:
+                continue  # threads change no result, so the main name simply wins
+            elif (
+                field != "nthread" and spellings.get(field, name) != name and values[field] != value
+            ):
                 raise XGBoostError(
                     f"{spellings[field]}={values[field]} and {name}={value} name one parameter "
                     "and disagree; give one of them."

@@ -73,7 +73,9 @@ def fixed(values, backend):
     counter, unused = backend.zeros(1, np.int64), backend.zeros(1, np.float32)
     exponents, scale = backend.zeros((1, 2, 256), np.int64), backend.empty((1, 2), np.float32)
     round_ = Round(counter, counter, unused, exponents, scale, 0, 1.0)
-    backend.differentiate(given, rows_of(values, backend), pairs, unused, round_)
+    backend.differentiate(
+        given, rows_of(values, backend), pairs, unused, backend.zeros(0, np.uint8), round_
+    )
     backend.each_team(choose_scale, 2, round_)
     out = backend.empty((len(values), 2), np.int64)
     backend.each(fix, 1, len(values), pairs, scale, out)

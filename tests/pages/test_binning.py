@@ -5,24 +5,28 @@ from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.collective.communicator import SOLO
 from tallyboost.model.schema import Schema
 from tallyboost.pages.binned import BinnedTable
-from tallyboost.pages.quantiles import sample_rows
 from tallyboost.pages.sketch import Share, find_bins
+from tallyboost.storage.budget import Budget
 from tallyboost.tables.dense import DenseTable
 from tallyboost.tables.features import DenseFeatures
 from tallyboost.tables.recoding import Plan, Reading
+from tallyboost.tables.sample import sample_rows
 
 RNG = np.random.default_rng
 
 
 def features(data):
     return DenseFeatures(
-        DenseTable(data, np.nan), Plan(b"", None, (), ()), Reading(Schema(data.shape[1]), None)
+        DenseTable(data, np.nan),
+        Plan(b"", None, (), ()),
+        Reading(Schema(data.shape[1]), None),
+        set(),
     )
 
 
 def bins_of(data, max_bin=256, weight=None):
     table = features(data)
-    return find_bins(Share(table, weight, 0, table.n_rows, SOLO), max_bin, 0)
+    return find_bins(Share(table, weight, 0, table.n_rows, SOLO, Budget()), max_bin, 0)
 
 
 def cuts_of(column, xp=np, **options):
@@ -77,7 +81,8 @@ def test_pages_hold_each_values_bin_in_a_byte_where_it_fits(backend, columns, or
     data[:, 0] = data[:, 1] = np.arange(3000) % 256
     data[::7, 1:] = np.nan
     bins = bins_of(data)
-    (page,) = BinnedTable.build(features(data), bins, backend).pages
+    table = BinnedTable.build(features(data), bins, [range(len(data))], backend, Budget())
+    (page,) = table.shelf.pages(())
     planes, narrow, wide, place = map(backend.to_host, page[:4])
     assert np.flatnonzero(place < 0).tolist() == [1]  # 256 values and a missing code
     for feature, cuts in enumerate(np.split(bins.cuts, bins.offsets[1:-1])):

@@ -34,11 +34,6 @@ def count_bytes(shape: Shape, dtype: DTypeLike) -> int:
     return int(math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
 
 
-def skips_rows(growth: Growth) -> bool:
-    """Whether rows outside the sample go unlisted. One target's pair cannot speak for a vector."""
-    return growth.round.subsample < 1 and growth.rules.width == 1
-
-
 def expected_rows(level: Level, n_rows: int, roots: bool) -> int:
     """A guess at the rows a pass will add, for sizing its work before they are counted."""
     return level.n_trees * n_rows // (1 if roots else 3)
@@ -49,6 +44,8 @@ class Backend(ABC):
 
     device: str
     """"cpu" or "cuda:N"."""
+    n_threads: int
+    """Of the host."""
     n_teams: int
     """How many items of `each_team` keep the device busy."""
 
@@ -81,6 +78,9 @@ class Backend(ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
     def pool_bytes(self) -> tuple[int, int]:
         """How large a histogram pool is best for many trees at once, and how large it may be."""
 
@@ -93,7 +93,8 @@ class Backend(ABC):
         """Working memory that the next caller with this name will overwrite."""
         size = count_bytes(shape, dtype)
         if name not in self._scratch or self._scratch[name].size < size:
-            self._scratch[name] = self.empty(divide_up(size, 8) * 8, np.uint8)
+            spare = 0 if self._scratch.pop(name, None) is None else size // 16  # it may grow again
+            self._scratch[name] = self.empty(divide_up(size + spare, 8) * 8, np.uint8)
         return self._scratch[name][:size].view(dtype).reshape(shape)
 
     def stage(self, name: str, array: Array) -> Array:
@@ -133,9 +134,9 @@ class Backend(ABC):
 
     @abstractmethod
     def differentiate(
-        self, loss: Formula, rows: Rows, pairs: Array, options: Array, round_: Round
+        self, loss: Formula, rows: Rows, pairs: Array, options: Array, kept: Array, round_: Round
     ) -> None:
-        """Writes `pairs`, zero outside the row sample, and adds to `round_.exponents`."""
+        """Writes `pairs`, zero unless `kept`, and adds to `round_.exponents`."""
 
     @abstractmethod
     def accumulate(

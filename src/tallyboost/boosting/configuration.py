@@ -17,7 +17,7 @@ from tallyboost.model.writing import (
     objective_entry,
     write_numbers,
 )
-from tallyboost.params import FIELDS, NOT_YET, OF_THE_MODEL, Params, parse
+from tallyboost.params import FIELDS, OF_THE_MODEL, Params, parse
 
 _SECTIONS = {
     "generic_param": "device nthread seed validate_parameters",
@@ -136,7 +136,6 @@ def write_config(state: State) -> str:
     else:
         sections["gbtree_train_param"] |= {"tree_method": method, "updater_seq": updater}
         sections["gbtree_model_param"]["num_trees"] = str(len(model.forest.sizes) if model else 0)
-        sections["tree_train_param"] |= {name: str(value) for name, value in NOT_YET.items()}
         booster = part(
             "dart_train_param", "gbtree_model_param", "gbtree_train_param", "tree_train_param"
         ) | {"specified_updater": bool(params.updater), "updater": listed(updater.split(","))}

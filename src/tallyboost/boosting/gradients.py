@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from tallyboost.backends.base import Formula
+from tallyboost.backends.base import divide_up
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives.base import Objective, Slope
 from tallyboost.boosting.runner import Runner
 from tallyboost.errors import XGBoostError
-from tallyboost.formulas import losses
+from tallyboost.formulas import importance, losses
 from tallyboost.formulas.bundles import Round
-from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale
+from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale, clear_limbs
 from tallyboost.formulas.primitives import Array
+from tallyboost.formulas.sampling import draw_evenly
 from tallyboost.params import Params
 from tallyboost.tables.info import Floats
+
+PROBE_ROWS = 1 << 15  # a sample of a tenth then misses its size by about 2% in a round
 
 
 def overflow_in(round_: int) -> XGBoostError:
@@ -23,12 +26,12 @@ def overflow_in(round_: int) -> XGBoostError:
 
 
 class Gradients:
-    """`pairs` holds each page's `Work.gradient`. `number` is the first round's, for its draws."""
+    """`pairs` and `kept` hold each page's part of `Work`. `number` is the first round's."""
 
     def __init__(self, params: Params, objective: Objective, ledger: Ledger, number: int) -> None:
         self._params, self._objective, self._ledger = params, objective, ledger
         backend, n_targets = ledger.backend, len(ledger.pages[0].margin)
-        self._runner = Runner(backend, ledger.dataset.communicator)
+        self.runner = Runner(backend, ledger.dataset.communicator)
         self.pairs = [
             backend.empty((n_targets, 2 * rows.margin.shape[1]), np.float32)
             for rows in ledger.pages
@@ -42,9 +45,14 @@ class Gradients:
             seed=params.seed,
             subsample=params.subsample,
         )
+        self._none = backend.empty(0, np.uint8)
+        self.kept = [
+            backend.empty(len(rows), np.uint8) if params.subsample < 1 else self._none
+            for rows in ledger.ranges
+        ]
         self._given = Slope(losses.given, backend.zeros(1, np.float32))
         self._own: Slope | None = None
-        self._kept: list[Array] = []
+        self._set_aside: list[Array] = []
 
     def begin(self, given: Array | None) -> Slope:
         """The part of a round that cannot be recorded. `given` pairs are [target, row, 2]."""
@@ -66,24 +74,56 @@ class Gradients:
     def finish(self, slope: Slope) -> None:
         """Leaves `pairs`, zero outside the row sample, and `round.scale`. It can be recorded."""
         self._prepare(slope)
-        self._differentiate(slope.loss, slope.options, self.round)
+        if self._params.subsample < 1 and self._params.sampling_method == "gradient_based":
+            self._differentiate(slope, sampled=False)
+            self._draw_by_size()
+            slope = self._given
+        elif self._params.subsample < 1:
+            for rows, kept in zip(self._ledger.pages, self.kept, strict=True):
+                self._ledger.backend.each(
+                    draw_evenly, 1, len(kept), rows.first_row, self.round, kept
+                )
+        self._differentiate(slope, sampled=True)
+
+    def _draw_by_size(self) -> None:
+        backend, total = self._ledger.backend, self._ledger.total_rows
+        stride = divide_up(total, PROBE_ROWS)
+        probe = backend.scratch("probe", (1, divide_up(total, stride)), np.int64)
+        threshold = backend.scratch("threshold", (1,), np.float32)
+        pages = list(
+            zip(self.pairs, [rows.first_row for rows in self._ledger.pages], self.kept, strict=True)
+        )
+        backend.each(clear_limbs, *probe.shape, probe)
+        for pairs, first, kept in pages:
+            n_runs = divide_up(first + len(kept), stride) - first // stride
+            backend.each(
+                importance.probe_row, 1, n_runs, pairs, first, stride, total, self.round, probe
+            )
+        self.runner.allreduce(probe, np.zeros(1, np.int32))
+        backend.each_team(importance.find_threshold, 1, probe, self.round, threshold)
+        for pairs, first, kept in pages:
+            backend.each(
+                importance.draw_by_size, 1, len(kept), pairs, first, self.round, threshold, kept
+            )
 
     def keep(self, slope: Slope) -> None:
         """In place of `finish`: sets aside the pairs of all rows, for several trees to sample."""
 
         def find() -> None:
             self._prepare(slope)
-            self._differentiate(slope.loss, slope.options, self.round._replace(subsample=1.0))
+            self._differentiate(slope, sampled=False)
 
         backend = self._ledger.backend
-        self._runner.repeat(id(slope), find)
-        self._kept = self._kept or [backend.empty(pairs.shape, np.float32) for pairs in self.pairs]
-        for kept, pairs in zip(self._kept, self.pairs, strict=True):
+        self.runner.repeat(("keep", id(slope)), find)
+        self._set_aside = self._set_aside or [
+            backend.empty(pairs.shape, np.float32) for pairs in self.pairs
+        ]
+        for kept, pairs in zip(self._set_aside, self.pairs, strict=True):
             backend.write(kept, pairs)
 
     def restore(self) -> Slope:
         """In place of `begin`: brings back the pairs that were kept."""
-        for kept, pairs in zip(self._kept, self.pairs, strict=True):
+        for kept, pairs in zip(self._set_aside, self.pairs, strict=True):
             self._ledger.backend.write(pairs, kept)
         return self._given
 
@@ -96,9 +136,10 @@ class Gradients:
         if slope.prepare is not None and slope.recordable:
             slope.prepare(self.pairs, self.round)
 
-    def _differentiate(self, loss: Formula, options: Array, round_: Round) -> None:
-        backend, n_targets = self._ledger.backend, len(round_.scale)
-        for rows, pairs in zip(self._ledger.pages, self.pairs, strict=True):
-            backend.differentiate(loss, rows, pairs, options, round_)
-        self._runner.allreduce(round_.exponents, np.arange(n_targets, dtype=np.int32))
+    def _differentiate(self, slope: Slope, *, sampled: bool) -> None:
+        backend, round_, n_targets = self._ledger.backend, self.round, self._ledger.n_targets
+        for rows, pairs, kept in zip(self._ledger.pages, self.pairs, self.kept, strict=True):
+            kept = kept if sampled else self._none
+            backend.differentiate(slope.loss, rows, pairs, slope.options, kept, round_)
+        self.runner.allreduce(round_.exponents, np.arange(n_targets, dtype=np.int32))
         backend.each_team(choose_scale, 2 * n_targets, round_)

@@ -1,10 +1,11 @@
 """Grows one round's trees from gradients: the same steps on any backend, pages and ranks."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend
 from tallyboost.boosting.harvest import N_FIELDS, trees_in
@@ -35,12 +36,18 @@ class Ground(NamedTuple):
 
     backend: Backend
     communicator: Communicator
-    pages: list[Page]
-    work: list[Work]
     bins: Bins
     rules: Rules
     columns: ColumnSample
     round: Round
+
+
+class Stock(NamedTuple):
+    """The rows that a round's trees grow from."""
+
+    pages: Callable[[], Iterable[Page]]  # makes a pass
+    works: list[Work]
+    is_lasting: bool  # every pass gives the same arrays, round after round
 
 
 def empty_nodes(size: int, backend: Backend) -> Nodes:
@@ -74,7 +81,7 @@ class Grower(Runner):
             self._planner = Planner(layout.n_trees, layout.capacity, layout.n_slots, layout.limits)
             self._stand_in = backend.empty(size, np.int32)
 
-    def grow(self) -> None:
+    def grow(self, stock: Stock) -> None:
         """Leaves the trees in `growth`. With a fixed layout, this can be recorded whole."""
         for trees in self.layout.batches():
             if self.layout.fixed:
@@ -82,17 +89,17 @@ class Grower(Runner):
                     [root_jobs(trees), *fixed_schedule(trees, self.layout.limits.max_depth)]
                 ):
                     self._run_pass(
-                        *self._level((trees, depth), trees, jobs), jobs, roots=depth == 0
+                        stock, *self._level((trees, depth), trees, jobs), jobs, roots=depth == 0
                     )
             else:
-                self._grow_by_plan(trees)
+                self._grow_by_plan(stock, trees)
         if not self.layout.fixed and self.layout.speculates:
             backend, stand_in, value = self.ground.backend, self._stand_in, self.growth.trees.value
             roots = np.arange(self.layout.width, dtype=np.int32)[:, None] * self.layout.capacity
             backend.write(stand_in, self._planner.stand_ins() + roots)
             self.repeat("prune", lambda: backend.each(copy_value, 1, len(value), value, stand_in))
 
-    def _grow_by_plan(self, trees: range) -> None:
+    def _grow_by_plan(self, stock: Stock, trees: range) -> None:
         backend, roots = self.ground.backend, True
         jobs: Jobs | None = root_jobs(trees)
         self._planner.begin(trees)
@@ -102,16 +109,17 @@ class Grower(Runner):
             backend.write(level.jobs, jobs)
             if fan is not level:
                 backend.write(fan.jobs, self._fan_of(jobs))
-            self.repeat(key, functools.partial(self._run_pass, level, fan, jobs, roots=roots))
+            steps = functools.partial(self._run_pass, stock, level, fan, jobs, roots=roots)
+            self.repeat(key, steps, stock.is_lasting)
             jobs, roots = self._planner.next_jobs(backend.to_host(self.buffer[:2])), False
 
-    def _run_pass(self, level: Level, fan: Level, jobs: Jobs, *, roots: bool) -> None:
+    def _run_pass(self, stock: Stock, level: Level, fan: Level, jobs: Jobs, *, roots: bool) -> None:
         ground, growth, backend = self.ground, self.growth, self.backend
         self._open(level, fan)
         slots = self._fan_of(jobs)[:, SLOT]
         if slots.max() < 0:
             return
-        for index, (page, work) in enumerate(zip(ground.pages, ground.work, strict=True)):
+        for index, (page, work) in enumerate(zip(stock.pages(), stock.works, strict=True)):
             backend.accumulate(page, work, level, fan, growth, roots=roots, first=index == 0)
         self.allreduce(growth.pool, slots[slots >= 0])
         if roots:
@@ -139,6 +147,14 @@ class Grower(Runner):
 
     def add_trees(self, page: Page, node_of: Array, margin: Array) -> None:
         self.backend.add_trees(page, self.growth, node_of, margin)
+
+    def split_features(self, *, last_only: bool) -> NDArray[np.int32]:
+        """Of the finished trees, or of their splits just above leaves, and perhaps a few more."""
+        trees = trees_in(self.backend.to_host(self.buffer), self.layout.capacity)
+        splits = np.flatnonzero((trees.gain > 0) & (trees.left > 0))
+        lefts = splits - splits % trees.capacity + trees.left[splits]
+        is_last = (trees.left[lefts] == 0) & (trees.left[lefts + 1] == 0)
+        return trees.feature[splits[is_last] if last_only else splits]
 
     def _sort_keys(self, level: Level) -> Array:
         shape = len(level.nodes), self.layout.n_sort_keys

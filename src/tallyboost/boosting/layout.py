@@ -58,7 +58,7 @@ def leaf_width(params: Params, n_targets: int) -> int:
 
 def choose_layout(
     params: Params, n_targets: int, bins: Bins, total_rows: int, backend: Backend,
-    communicator: Communicator,
+    communicator: Communicator, most_bytes: float,
 ) -> Layout:  # fmt: skip
     width = leaf_width(params, n_targets)
     n_trees, depth = n_targets // width, params.max_depth or UNLIMITED
@@ -67,7 +67,10 @@ def choose_layout(
     limits = Limits(depth, max_splits, params.grow_policy == "lossguide")
 
     own = [
-        min(size // (CELL_BYTES * len(bins.cuts) * width), params.max_cached_hist_node)
+        min(
+            int(min(size, most_bytes)) // (CELL_BYTES * len(bins.cuts) * width),
+            params.max_cached_hist_node,
+        )
         for size in backend.pool_bytes()
     ]
     ideal, most = (max(min(slots), 2) for slots in zip(*communicator.allgather(own), strict=True))

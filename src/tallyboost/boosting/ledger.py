@@ -12,7 +12,6 @@ from tallyboost.errors import XGBoostError
 from tallyboost.formulas.bundles import Rows
 from tallyboost.formulas.metrics import row_weight
 from tallyboost.formulas.primitives import Array
-from tallyboost.pages.binned import page_ranges
 from tallyboost.pages.dataset import Dataset
 from tallyboost.tables.info import Checked
 from tallyboost.tables.recoding import Reading
@@ -48,9 +47,10 @@ class Ledger:
         self.dataset, self.info, self.backend, self._link = dataset, dataset.info, backend, link
         self.reading, self.n_targets = reading, n_targets
         dataset.plan(reading)  # refuses columns that do not fit
+        dataset.make_room(backend, n_targets)
         first_row, self.total_rows = dataset.locate()
         self.rounds: int | None = None  # while the margins are void
-        self.pages, self.ranges = [], page_ranges(dataset.n_rows)
+        self.pages, self.ranges = [], dataset.ranges
         label, weight = self.info.label, self.info.weight
         labels = np.empty((0, dataset.n_rows), np.float32) if label is None else label.values
         weight = np.empty(0, np.float32) if weight is None else weight

@@ -16,7 +16,6 @@ from tallyboost.formulas.primitives import Array, Int, at, compiled
 from tallyboost.formulas.routing import walk_codes
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.forest import EMPTY, Forest
-from tallyboost.pages.binned import page_ranges
 from tallyboost.pages.dataset import Pages
 from tallyboost.tables.info import Floats
 
@@ -124,13 +123,13 @@ def by_row(values: Array, backend: Backend) -> Array:
 
 
 def predict(
-    model: Ensemble, forest: Forest, pages: Pages, n_rows: int,
+    model: Ensemble, forest: Forest, pages: Pages, ranges: list[range],
     base_margin: Floats | None, output_margin: bool, backend: Backend,
 ) -> list[Array]:  # fmt: skip
     """The predictions of part of a model's forest, [row, output] for each page."""
     objective, results = find_objective(model.objective), []
     intercept = intercept_of(model)
-    for rows, batches in zip(page_ranges(n_rows), pages, strict=True):
+    for rows, batches in zip(ranges, pages, strict=True):
         margin = backend.empty((len(intercept), len(rows)), np.float32)
         first_margins(intercept, base_margin, rows, margin, backend)
         _add_model(model, forest, batches, margin, backend)
@@ -163,13 +162,18 @@ def find_leaves(
 
 
 def predict_leaves(
-    model: Ensemble, forest: Forest, pages: Pages, n_rows: int, strict_shape: bool, backend: Backend
+    model: Ensemble,
+    forest: Forest,
+    pages: Pages,
+    ranges: list[range],
+    strict_shape: bool,
+    backend: Backend,
 ) -> Floats:
     """[row, tree], or with `strict_shape` [row, round, output, parallel tree]."""
     if model.linear is not None:
         raise XGBoostError("pred_leaf needs trees, and a gblinear model has none.")
     parts, n_trees = [], len(forest.sizes)
-    for rows, batches in zip(page_ranges(n_rows), pages, strict=True):
+    for rows, batches in zip(ranges, pages, strict=True):
         leaves = backend.empty((n_trees, len(rows)), np.float32)
         find_leaves(forest, batches, leaves, backend)
         parts.append(backend.to_host(by_row(leaves, backend)))
@@ -180,4 +184,4 @@ def predict_leaves(
     sizes = np.unique(forest.rounds) if n_trees else [n_outputs * model.n_parallel_trees]
     if len(sizes) > 1 or sizes[0] % n_outputs:
         raise XGBoostError("pred_leaf with strict_shape needs rounds with the same kinds of trees.")
-    return result.reshape(n_rows, len(forest.rounds), n_outputs, sizes[0] // n_outputs)
+    return result.reshape(len(result), len(forest.rounds), n_outputs, sizes[0] // n_outputs)

@@ -15,9 +15,9 @@ class Runner:
         self.backend, self.communicator = backend, communicator
         self._recordings: dict[Hashable, Callable[[], None]] = {}
 
-    def repeat(self, key: Hashable, steps: Callable[[], None]) -> None:
+    def repeat(self, key: Hashable, steps: Callable[[], None], is_same: bool = True) -> None:
         """Runs steps that are the same each time, from a recording unless ranks talk in between."""
-        if self.communicator.world_size > 1:
+        if self.communicator.world_size > 1 or not is_same:
             steps()
             return
         if key not in self._recordings:

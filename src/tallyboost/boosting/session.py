@@ -69,7 +69,8 @@ class Session:
             ledger = self._ledgers.pop(dropped)
             if self._method is not None:
                 self._method.forget(ledger)
-        if dataset not in self._ledgers or self._ledgers[dataset].info is not dataset.info:
+        known = self._ledgers.get(dataset)
+        if known is None or known.info is not dataset.info or known.ranges is not dataset.ranges:
             reading, n_targets = (
                 Reading(self.model.schema, self.model.feature_names),
                 len(self.model.base_score),

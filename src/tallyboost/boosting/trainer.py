@@ -10,23 +10,26 @@ import numpy as np
 
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.gradients import Gradients, overflow_in
-from tallyboost.boosting.grower import Ground, Grower
+from tallyboost.boosting.grower import Ground, Grower, Stock
 from tallyboost.boosting.harvest import Archive, count_finite, join_turns
 from tallyboost.boosting.layout import Layout, choose_layout
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives.base import Objective, Slope
 from tallyboost.boosting.rules import make_column_sample, make_rules
+from tallyboost.boosting.sampled_pages import SampledPage
 from tallyboost.boosting.schedules import OutOfNodes
 from tallyboost.boosting.vector_grower import VectorGrower
-from tallyboost.formulas.bundles import Bins, Page, Work
+from tallyboost.formulas.bundles import Bins, Work
 from tallyboost.formulas.nodes import next_round
 from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.forest import Forest
 from tallyboost.model.schema import Blanks
+from tallyboost.pages.feed import Feed, open_feed
 from tallyboost.params import Params
 from tallyboost.tables.info import Floats
 
+LIST_BYTES = 12  # a row and target, for its node and its place in the lists
 CELLS_AHEAD = 1 << 35  # how far the host may run ahead of a GPU: about half a second of turns
 
 
@@ -51,6 +54,9 @@ class Trainer:
     def _use_bins(self, bins: Bins) -> None:
         params, model, ledger = self.params, self._model, self.ledger
         backend, communicator = ledger.backend, ledger.dataset.communicator
+        self._fetch()
+        for name in ("_binned", "_feed", "_grower", "_stock", "_sampled"):  # frees earlier pages
+            vars(self).pop(name, None)
         self._host_bins = bins
         binned = self._binned = ledger.dataset.binned(ledger.reading, bins, backend)
         assert binned is not None
@@ -58,29 +64,35 @@ class Trainer:
             sparse, zeros, missing = zip(*communicator.allgather(binned.blanks), strict=True)
             blanks = Blanks(sparse[0], np.any(zeros, axis=0), np.any(missing, axis=0))
             model.schema = dataclasses.replace(model.schema, blanks=blanks)
-        has_sparse = any(communicator.allgather(any(len(page.spans) for page in binned.pages)))
+        has_sparse = any(communicator.allgather(len(binned.shelf.form.spans) > 0))
+        reserve = LIST_BYTES * ledger.n_targets * ledger.dataset.n_rows
+        self._feed = open_feed(binned.shelf, backend, reserve, params.subsample)
+        self._sampled = SampledPage(self._feed, params.nthread) if self._feed.holds_sample else None
         layout = choose_layout(
-            params, ledger.n_targets, bins, ledger.total_rows, backend, communicator
-        )
+            params, ledger.n_targets, bins, ledger.total_rows, backend, communicator,
+            ledger.dataset.budget.pool_bytes,
+        )  # fmt: skip
         self._ground = Ground(
             backend,
             communicator,
-            pages=binned.pages_on(backend),
-            work=[Work(pairs, None) for pairs in self._gradients.pairs],
             bins=Bins(*map(backend.adopt, binned.bins)),
             rules=make_rules(params, model, bins, has_sparse, backend),
             columns=make_column_sample(params, model, ledger),
             round=self._gradients.round,
         )
-        self._followers: dict[Ledger, list[Page] | None] = {}
+        self._followers: dict[Ledger, Feed | None] = {}
         self._use_layout(layout)
 
     def _use_layout(self, layout: Layout) -> None:
         self._fetch()
-        backend, works = self._ground.backend, self._ground.work
-        for index, rows in enumerate(self.ledger.ranges):
-            node_of = backend.zeros((layout.n_trees, len(rows)), layout.node_type)
-            works[index] = Work(works[index].gradient, node_of)
+        backend, gradients = self._ground.backend, self._gradients
+        works = [
+            Work(pairs, backend.zeros((layout.n_trees, len(rows)), layout.node_type), kept)
+            for pairs, rows, kept in zip(
+                gradients.pairs, self.ledger.ranges, gradients.kept, strict=True
+            )
+        ]
+        self._stock = Stock(self._feed.pages, works, self._feed.is_resident)
         self._grower = (Grower if layout.width == 1 else VectorGrower)(self._ground, layout)
         cells = self.ledger.total_rows * max(self._model.n_features, 32) * self.ledger.n_targets
         self._archive = Archive(
@@ -126,12 +138,12 @@ class Trainer:
             self._hessians = hessians
 
     def _take_turn(self, slope: Slope) -> None:
-        if self._grower.layout.fixed:
+        if self._grower.layout.fixed and self._feed.is_resident:
             self._grower.repeat(id(slope), lambda: self._whole_turn(slope))
         else:
             self._grower.repeat(id(slope), lambda: self._gradients.finish(slope))
             self._grow_with_room()
-            self._grower.repeat("finish", self._finish_turn)
+            self._grower.repeat("finish", self._finish_turn, self._feed.is_resident)
         assert self._archive is not None
         if self._archive.is_full:
             self._fetch()
@@ -139,25 +151,29 @@ class Trainer:
 
     def _whole_turn(self, slope: Slope) -> None:
         self._gradients.finish(slope)
-        self._grower.grow()
+        self._grower.grow(self._stock)
         self._finish_turn()
 
     def _grow_with_room(self) -> None:
         while True:
+            stock = self._sampled.fetch(self._stock.works) if self._sampled else self._stock
             try:
-                return self._grower.grow()
+                return self._grower.grow(stock)
             except OutOfNodes:
                 layout = self._grower.layout
                 self._use_layout(layout._replace(capacity=2 * layout.capacity))
 
     def _finish_turn(self) -> None:
-        ground = self._ground
-        self._add_trees(self.ledger, ground.pages, [work.node_of for work in ground.work])
-        ground.backend.each(next_round, 1, 1, ground.round)
+        self._add_trees(self.ledger, self._feed, None if self._sampled else self._stock.works)
+        self._ground.backend.each(next_round, 1, 1, self._ground.round)
 
-    def _add_trees(self, ledger: Ledger, pages: list[Page], starts: list[Array]) -> None:
-        for page, rows, node_of in zip(pages, ledger.pages, starts, strict=True):
-            self._grower.add_trees(page, node_of, rows.margin)
+    def _add_trees(self, ledger: Ledger, feed: Feed, works: list[Work] | None) -> None:
+        """Rows go on from where `works` have them, or else from the roots."""
+        grower = self._grower
+        used = None if feed.is_resident else grower.split_features(last_only=works is not None)
+        nowhere = ledger.backend.scratch("nothing", (0, 0), grower.layout.node_type)
+        for index, (page, rows) in enumerate(zip(feed.pages(used), ledger.pages, strict=True)):
+            grower.add_trees(page, nowhere if works is None else works[index].node_of, rows.margin)
 
     def share_last_round(self, ledger: Ledger) -> None:
         """If another dataset lacks only the last round, adds it without leaving the device."""
@@ -166,15 +182,14 @@ class Trainer:
             return
         if ledger not in self._followers:
             binned = ledger.dataset.binned(ledger.reading, self._host_bins, ledger.backend)
-            self._followers[ledger] = None if binned is None else binned.pages_on(ledger.backend)
-        if (pages := self._followers[ledger]) is not None:
-
-            def from_roots() -> None:
-                nowhere = ledger.backend.empty((0, 0), self._grower.layout.node_type)
-                self._add_trees(ledger, pages, [nowhere] * len(pages))
-
+            self._followers[ledger] = (
+                None if binned is None else open_feed(binned.shelf, ledger.backend)
+            )
+        if (feed := self._followers[ledger]) is not None:
             ledger.rounds = None
-            self._grower.repeat(ledger, from_roots)
+            self._grower.repeat(
+                ledger, lambda: self._add_trees(ledger, feed, None), feed.is_resident
+            )
             ledger.rounds = done
 
     def forget(self, ledger: Ledger) -> None:

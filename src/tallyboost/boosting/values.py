@@ -5,7 +5,7 @@ from tallyboost.boosting.ledger import Ledger
 from tallyboost.formulas.bundles import Batch, Coded
 from tallyboost.formulas.primitives import Array
 from tallyboost.model.forest import Forest
-from tallyboost.pages.dataset import QuantileDataset
+from tallyboost.pages.dataset import Pages, QuantileDataset
 
 
 def _lasting(batch: Batch | Coded, backend: Backend) -> Batch | Coded:
@@ -22,15 +22,15 @@ def _lasting(batch: Batch | Coded, backend: Backend) -> Batch | Coded:
     return batch._replace(**{name: copy(getattr(batch, name)) for name in arrays})
 
 
-def kept_pages(ledger: Ledger, forest: Forest) -> list[list[Batch | Coded]]:
-    """As `Dataset.pages`. They last as long as the ledger."""
+def kept_pages(ledger: Ledger, forest: Forest) -> Pages:
+    """As `Dataset.pages`. What there is room for lasts as long as the ledger."""
     dataset, backend = ledger.dataset, ledger.backend
     kept: list[list[Batch | Coded]] = ledger.keep("values", list)
-    if kept and any(isinstance(batch, Coded) for batch in kept[0]):
-        assert isinstance(dataset, QuantileDataset)
-        if not dataset.own_pages(backend).can_answer(forest):
-            kept.clear()
-    if not kept:
-        pages = dataset.pages(ledger.reading, forest, backend)
-        kept += [[_lasting(batch, backend) for batch in batches] for batches in pages]
+    if kept:
+        return kept
+    pages = dataset.pages(ledger.reading, forest, backend, ledger.keep("feeds", dict))
+    is_raw = not isinstance(dataset, QuantileDataset) and not dataset.is_streamed
+    if not (is_raw and dataset.budget.keeps(8 * dataset.n_stored, backend)):
+        return pages
+    kept += [[_lasting(batch, backend) for batch in batches] for batches in pages]
     return kept

@@ -73,6 +73,7 @@ class Work(NamedTuple):
 
     gradient: Array  # float32 [target, 2 * row]: gradient, then hessian
     node_of: Array  # uint8, int16 or int32 [tree, row]
+    kept: Array  # uint8 [row]: one if it is in the sample; empty if all are
 
 
 class Round(NamedTuple):

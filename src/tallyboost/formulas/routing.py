@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tallyboost.formulas.binning import MAX_CODE, count_up_to, decoded_at, value_at
-from tallyboost.formulas.bundles import ALL_TARGETS, Walk, Work
+from tallyboost.formulas.bundles import ALL_TARGETS, Walk
 from tallyboost.formulas.primitives import (
     Array,
     Int,
@@ -43,12 +43,6 @@ def child_for(route: Any, code: Int, sets: Array) -> Int:
     if first < 0:
         return left + ((sets[at(code >> 5), at(-1 - first)] >> (code & 31)) & 1)
     return left + (is_in_run(code, first, max(count, i32(1))) | i64(i32(code + count) == 0))
-
-
-@compiled
-def is_in_sample(work: Work, tree: Int, row: Int) -> Int:
-    g, h = work.gradient[at(tree), at(2 * row)], work.gradient[at(tree), at(2 * row + 1)]
-    return (g != f32(0)) | (h != f32(0))
 
 
 @compiled

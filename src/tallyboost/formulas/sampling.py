@@ -10,6 +10,7 @@ from tallyboost.formulas.primitives import (
     Array,
     Int,
     Real,
+    at,
     compiled,
     f32,
     float_bits,
@@ -21,7 +22,7 @@ from tallyboost.formulas.primitives import (
 )
 
 GOLDEN, STIR_1, STIR_2 = u64(0x9E3779B97F4A7C15), u64(0xBF58476D1CE4E5B9), u64(0x94D049BB133111EB)
-ROWS, TREES, LEVELS, NODES = range(4)
+ROWS, TREES, LEVELS, NODES, PROBES = range(5)
 NOT_DRAWN, IN_DOUBT = 2**63 - 1, -1
 
 
@@ -116,6 +117,11 @@ def draw_features(
 
 
 @compiled
-def is_left_out(round_: Round, key: Int, global_row: Int) -> Int:
-    """Whether the row sample skips this row; `key` is the round's for ROWS."""
-    return uniform(key, global_row) >= f32(round_.subsample)
+def draw_evenly(_: Int, row: Int, first_row: Int, round_: Round, kept: Array) -> None:
+    draw = uniform(round_key(round_, ROWS), first_row + row)
+    kept[at(row)] = 1 if draw < f32(round_.subsample) else 0
+
+
+@compiled
+def is_kept(kept: Array, row: Int) -> Int:
+    return len(kept) == 0 or kept[at(row)] != 0

@@ -98,7 +98,8 @@ class Forest:
         table[:, 1] = np.where(is_leaf, own, root + nodes["right"])
         table[:, 2] = np.where(is_leaf, 0, 4 * nodes["feature"] + nodes["missing_left"])
         scales = np.where(is_leaf, np.repeat(self.scales, self.sizes), np.float32(1))
-        table[:, 3] = (nodes["value"] * scales).view(np.int32)
+        with np.errstate(all="ignore"):  # a file may hold any numbers
+            table[:, 3] = (nodes["value"] * scales).view(np.int32)
         with_vector = np.flatnonzero(self.has_vector & is_leaf)
         vectors = self.node_vectors[is_leaf[self.has_vector], 0] * scales[with_vector, None]
         table[with_vector, 3] = np.arange(len(with_vector))

@@ -1,24 +1,28 @@
 """A table binned into pages."""
 
 import dataclasses
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyboost.backends.base import Backend, divide_up
+from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
-from tallyboost.formulas.binning import MISSING, TOO_WIDE, WORD, ZERO, encode
+from tallyboost.backends.devices import open_backend
+from tallyboost.formulas.binning import MISSING, TOO_WIDE, ZERO, encode
 from tallyboost.formulas.bundles import Batch, Bins, Page
 from tallyboost.formulas.primitives import Array, Int, at
 from tallyboost.formulas.sparse import encode_sparse
 from tallyboost.model.forest import Forest
 from tallyboost.model.schema import Blanks
-from tallyboost.tables.features import Features, SparseFeatures
+from tallyboost.pages import gathering
+from tallyboost.pages.forms import NARROW, SPARSE, WIDE, Form, words_of
+from tallyboost.pages.shelf import DISK, Shelf
+from tallyboost.storage.budget import ROW_BYTES, Budget
+from tallyboost.tables.features import Features, staged
 from tallyboost.tables.recoding import Plan
 
 PAGE_ROWS = 1 << 30  # row numbers within a page are int32
-PLANE = 32
-NARROW, WIDE, SPARSE = range(3)
 DENSE_ONE_IN = 6  # a column of a sparse table that stores more than this share is kept dense
 
 
@@ -28,103 +32,61 @@ def page_ranges(n_rows: int) -> list[range]:
     return [range(start, min(start + PAGE_ROWS, n_rows)) for start in starts]
 
 
-def _count_sparse(
-    _: Int, __: Int, batch: Batch, sparse_of: Array, by_row: Array, by_feature: Array
-) -> None:
+def _count_sparse(_: Int, __: Int, batch: Batch, place: Array, n_wide: Int, ends: Array) -> None:
+    """Carries on from `ends[0]` with where each row's values of sparse features end."""
     for row in range(batch.n_rows):
         count = 0
         for entry in range(batch.starts[row], batch.starts[row + 1]):
-            sparse = sparse_of[at(batch.indices[at(entry)])]
-            if sparse >= 0:
-                by_feature[at(sparse)], count = by_feature[at(sparse)] + 1, count + 1
-        by_row[batch.start + row] = count
+            count += place[at(batch.indices[at(entry)])] < -n_wide
+        ends[row + 1] = ends[row] + count
 
 
-def _list_holders(_: Int, __: Int, page: Page, sparse_of_cell: Array, cursors: Array) -> None:
-    for row in range(len(page.starts) - 1):
-        for entry in range(page.starts[row], page.starts[row + 1]):
-            cell = page.cells[at(entry)]
-            sparse = sparse_of_cell[at(cell)]
-            cursor = cursors[at(sparse)]
-            page.holders[at(cursor)], cursors[at(sparse)] = row, cursor + 1
-            page.held[at(cursor)] = min(cell - page.spans[at(sparse), 0], 255)
+class _Binner:
+    """Bins a table in one form. `marks` are those of `encode`."""
 
-
-def _index_sparse(table: Features, rows: range, sparse_of: NDArray[np.int32]) -> list[Array]:
-    """A page's `starts` and `holder_starts`."""
-    n_sparse, host = int(sparse_of.max(initial=-1)) + 1, CpuBackend(1)
-    if not n_sparse:
-        return [np.empty(0, np.int64)] * 2
-    by_row, by_feature = np.zeros(len(rows) + 1, np.int64), np.zeros(n_sparse + 1, np.int64)
-    for batch in table.batches(host, rows.start, rows.stop):
-        host.launch(_count_sparse, 1, batch, sparse_of, by_row[1:], by_feature[1:])
-    return [np.cumsum(by_row), np.cumsum(by_feature)]
-
-
-def fill_holders(page: Page, n_cells: int) -> None:
-    lengths = np.diff(page.spans[1:, 0], prepend=0, append=n_cells)
-    sparse_of_cell = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-    CpuBackend(1).launch(_list_holders, 1, page, sparse_of_cell, page.holder_starts.copy())
-
-
-def _empty_page(
-    table: Features, rows: range, bins: Bins, kinds: NDArray[np.int64], backend: Backend
-) -> Page:
-    features, (n_narrow, n_wide, _) = (
-        np.argsort(kinds, kind="stable").astype(np.int32),
-        np.bincount(kinds, minlength=3).tolist(),
-    )
-    place, sparse = np.empty_like(features), features[n_narrow + n_wide :]
-    place[features] = np.concatenate([np.arange(n_narrow), ~np.arange(len(kinds) - n_narrow)])
-    width = next((width for width in (WORD, 2 * WORD) if n_narrow <= width), PLANE)
-    starts, holder_starts = _index_sparse(table, rows, ~place - n_wide)
-    holder_starts = holder_starts[: None if backend.device == "cpu" else 0]
-    return Page(
-        planes=backend.empty((divide_up(n_narrow, width), len(rows), width), np.uint8),
-        columns=backend.empty((n_narrow, len(rows)), np.uint8),
-        wide=backend.empty((len(rows), n_wide), np.int32),
-        place=backend.adopt(place),
-        features=backend.adopt(features),
-        starts=backend.adopt(starts),
-        cells=backend.empty(int(starts[-1:].sum()), np.int32),
-        spans=backend.adopt(
-            np.stack([bins.offsets[sparse], np.diff(bins.offsets)[sparse] - 1], axis=1)
-        ),
-        holders=backend.empty(int(holder_starts[-1:].sum()), np.int32),
-        held=backend.empty(int(holder_starts[-1:].sum()), np.uint8),
-        holder_starts=backend.adopt(holder_starts),
-    )
-
-
-def _bin_page(
-    table: Features, rows: range, host_bins: Bins, backend: Backend
-) -> tuple[Page, NDArray[np.bool_]]:
-    """Also the marks of `encode`. A feature of 256 bins is narrow unless some value is missing."""
-    kinds, bins = (
-        np.where(np.diff(host_bins.offsets) - 1 > 256, WIDE, NARROW),
-        Bins(*map(backend.adopt, host_bins)),
-    )
-    if isinstance(table, SparseFeatures):
-        kinds[(table.counts * DENSE_ONE_IN < table.n_rows) & np.isnan(table.absent)] = SPARSE
-    while True:
-        page, marks = (
-            _empty_page(table, rows, host_bins, kinds, backend),
-            backend.zeros((len(kinds), 4), np.uint8),
+    def __init__(
+        self, table: Features, bins: Bins, kinds: NDArray[np.int64], backend: Backend
+    ) -> None:
+        self.form, self._table, self._backend = Form(bins, kinds), table, backend
+        self.n_cells = int(table.counts[kinds == SPARSE].sum()) if table.is_sparse else 0
+        self._bins, self._shared = (
+            Bins(*map(backend.adopt, bins)),
+            self.form.shared_on(backend.adopt),
         )
-        words = page.planes.view(np.uint64)
-        n_groups = len(words) * words.shape[2] + page.wide.shape[1]
-        for batch in table.batches(backend, rows.start, rows.stop):
-            backend.each(encode, n_groups, batch.n_rows, batch, bins, page, words, marks)
-            if len(page.spans):
-                backend.each(encode_sparse, 1, batch.n_rows, batch, bins, page, marks)
-        marks = backend.to_host(marks) > 0
-        if not marks[:, TOO_WIDE].any():
-            marks[kinds == SPARSE, MISSING] = True
-            if len(page.holders):
-                fill_holders(page, len(host_bins.cuts))
-            return page, marks
-        kinds[marks[:, TOO_WIDE]] = WIDE
-        del page, words
+        self.marks = backend.zeros((len(kinds), 4), np.uint8)
+
+    def pages(self, ranges: list[range]) -> Iterator[Page]:
+        reader = CpuBackend(1) if self._table.is_sparse else self._backend
+        for rows, batches in zip(ranges, self._table.by_page(reader, ranges), strict=True):
+            yield self._page(rows, batches)
+
+    def _page(self, rows: range, batches: Iterable[Batch]) -> Page:
+        backend, form, (knots, stored) = self._backend, self.form, self._table.knots
+        most = (
+            stored[knots.searchsorted(rows.stop)]
+            - stored[knots.searchsorted(rows.start, "right") - 1]
+        )
+        page = form.empty_page(
+            len(rows),
+            min(int(most), self.n_cells),
+            self._shared,
+            lambda _, *own: backend.empty(*own),
+        )
+        backend.clear(page.starts[:1])
+        (words, n_words), n_cells = words_of(page), 0
+        for batch in batches:
+            if len(form.spans):
+                ends = np.full(batch.n_rows + 1, n_cells)
+                CpuBackend(1).launch(_count_sparse, 1, batch, form.place, form.n_wide, ends)
+                backend.write(page.starts[batch.start : batch.start + len(ends)], ends)
+                n_cells = int(ends[-1])
+            batch = staged(batch, backend)
+            arguments = batch.n_rows, batch, self._bins, page
+            backend.each(encode, n_words + form.n_wide, *arguments, words, self.marks)
+            if len(form.spans):
+                backend.each(encode_sparse, 1, *arguments, self.marks)
+        page = page._replace(cells=page.cells[:n_cells])
+        return form.with_holders(page) if backend.device == "cpu" else page
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,19 +94,53 @@ class BinnedTable:
     bins: Bins  # on the host
     plan: Plan
     blanks: Blanks  # of this rank's rows
-    pages: list[Page]
+    ranges: list[range]
+    shelf: Shelf
 
     @staticmethod
-    def build(table: Features, bins: Bins, backend: Backend) -> "BinnedTable":
-        built = [_bin_page(table, rows, bins, backend) for rows in page_ranges(table.n_rows)]
-        marks = np.any([marks for _, marks in built], axis=0)
+    def build(
+        table: Features, bins: Bins, ranges: list[range], backend: Backend, budget: Budget
+    ) -> "BinnedTable":
+        """A feature of 256 bins is narrow unless some value is missing, which takes a new start."""
+        kinds = np.where(np.diff(bins.offsets) - 1 > 256, WIDE, NARROW)
+        if table.is_sparse:
+            kinds[(table.counts * DENSE_ONE_IN < table.n_rows) & np.isnan(table.absent)] = SPARSE
+        while True:
+            binner, on_cpu = _Binner(table, bins, kinds, backend), backend.device == "cpu"
+            form, reserve = binner.form, table.n_rows * ROW_BYTES
+            n_bytes = form.count_bytes(table.n_rows, binner.n_cells, holders=on_cpu)
+            shelf = Shelf(binner.pages(ranges), form, n_bytes, backend, budget, reserve)
+            marks = backend.to_host(binner.marks) > 0
+            if not marks[:, TOO_WIDE].any():
+                break
+            kinds[marks[:, TOO_WIDE]] = WIDE
+            del shelf
+        marks[kinds == SPARSE, MISSING] = True
         marks[list(table.schema.origins), ZERO] = False  # that zero was the origin
-        blanks = Blanks(isinstance(table, SparseFeatures), marks[:, ZERO], marks[:, MISSING])
-        return BinnedTable(bins, table.plan, blanks, [page for page, _ in built])
+        blanks = Blanks(table.is_sparse, marks[:, ZERO], marks[:, MISSING])
+        return BinnedTable(bins, table.plan, blanks, ranges, shelf)
 
-    def pages_on(self, backend: Backend) -> list[Page]:
-        """Copies last only as long as the caller keeps them."""
-        return [Page(*map(backend.adopt, page)) for page in self.pages]
+    def take(
+        self, rows: NDArray[np.int64] | None, ranges: list[range], budget: Budget, n_threads: int,
+        reserve: int = 0,
+    ) -> "BinnedTable":  # fmt: skip
+        """Some rows, or else all, in new pages. They stay on a GPU if there is room for them."""
+        shelf, n_rows = self.shelf, ranges[-1].stop
+        backend = open_backend("cpu" if shelf.place == DISK else shelf.place, n_threads)
+
+        def pages() -> Iterator[Page]:
+            for own in ranges:
+                chosen = (
+                    np.arange(own.start, own.stop) if rows is None else rows[own.start : own.stop]
+                )
+                picks = gathering.picks_for(shelf, chosen)
+                page = gathering.gather(shelf, picks, backend, lambda _, *a: backend.empty(*a))
+                yield gathering.complete(page, shelf.form, backend)
+
+        n_bytes = shelf.n_bytes * n_rows // max(self.ranges[-1].stop, 1)
+        taken = Shelf(pages(), shelf.form, n_bytes, backend, budget, reserve)
+        backend.synchronize()
+        return dataclasses.replace(self, ranges=ranges, shelf=taken)
 
     def fits(self, plan: Plan, bins: Bins) -> bool:
         return plan == self.plan and (

@@ -8,23 +8,24 @@ from typing import Any
 from tallyboost import collective
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
-from tallyboost.backends.devices import open_backend
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.bundles import Batch, Bins, Coded
 from tallyboost.model.forest import Forest
 from tallyboost.model.schema import Schema
-from tallyboost.pages.binned import BinnedTable, page_ranges
-from tallyboost.pages.fingerprint import fingerprint
-from tallyboost.pages.quantiles import sample_rows, stride_for
+from tallyboost.pages.binned import PAGE_ROWS, BinnedTable, page_ranges
+from tallyboost.pages.feed import Feed, open_feed
 from tallyboost.pages.sketch import Share, find_bins
-from tallyboost.tables.base import Table
+from tallyboost.storage.budget import ROW_BYTES, Budget
+from tallyboost.tables.base import Table, cut_rows
 from tallyboost.tables.features import Features, features_of, outline_of
 from tallyboost.tables.info import Floats, Info
 from tallyboost.tables.recoding import Plan, Reading, make_plan, match_names
+from tallyboost.tables.sample import SURVEY_ROWS, sample_rows, stride_for
+from tallyboost.tables.stream import StreamTable
 from tallyboost.tables.survey import survey
 
-SURVEY_ROWS = 4096
 Pages = Iterable[Iterable[Batch | Coded]]
+"""A pass over a dataset's `ranges`."""
 
 
 class Dataset:
@@ -35,21 +36,20 @@ class Dataset:
 
     max_bin = 256  # as last asked for
 
-    def __init__(self, table: Table, n_threads: int) -> None:
+    def __init__(self, table: Table, n_threads: int, budget: Budget | None = None) -> None:
         self.n_rows, self.n_columns, self.device = table.n_rows, table.n_columns, table.device
-        self.info, self.n_threads = (
-            Info(feature_names=table.names, feature_types=table.types),
-            n_threads,
-        )
+        self.info = Info(feature_names=table.names, feature_types=table.types)
+        self.n_threads, self.budget = n_threads, budget or Budget()
         self.communicator = collective.current()
         self.is_wanted: Callable[[], Any] = lambda: True  # false once its matrix is dropped
         self.table: Table | None = table
-        self._outline, self._lock = outline_of(table), threading.RLock()
+        self.is_streamed, self.ranges = isinstance(table, StreamTable), page_ranges(table.n_rows)
+        self._outline, self._knots, self.lock = outline_of(table), table.knots, threading.RLock()
         self._last: dict[str, tuple[Any, Any]] = {}
         self._binned: Callable[[], BinnedTable | None] = lambda: None
 
     def _remember(self, step: str, key: Any, make: Callable[[], Any]) -> Any:
-        with self._lock:
+        with self.lock:
             if step not in self._last or self._last[step][0] != key:
                 self._last[step] = key, make()
             return self._last[step][1]
@@ -61,6 +61,47 @@ class Dataset:
         if any(other != shape for other in shapes):
             raise XGBoostError("The ranks' tables differ in their columns, or in being sparse.")
         return sum(rows[: self.communicator.rank]), sum(rows)
+
+    # Pages
+
+    @property
+    def n_stored(self) -> int:
+        return int(self._knots[1, -1])
+
+    def _count_bytes(self) -> int:
+        """A guess at the size of the pages."""
+        if self._outline.has_absent is not None:
+            return 12 * self.n_stored
+        return 4 * self.n_stored if self.max_bin > 256 else 2 * self.n_stored + 16 * self.n_rows
+
+    def _spare(self, backend: Backend, n_targets: int) -> int:
+        """What a device's free memory will gain or lose, these pages aside."""
+        binned = self._binned()
+        own = binned.shelf.n_bytes if binned and binned.shelf.place == backend.device else 0
+        return own - self.n_rows * ROW_BYTES * n_targets
+
+    def make_room(self, backend: Backend, n_targets: int) -> bool:
+        """If the pages cannot all stay with the backend, makes `ranges` small enough for a few to.
+
+        Returns whether they can.
+        """
+        with self.lock:
+            n_bytes, spare = self._count_bytes(), self._spare(backend, n_targets)
+            if self.budget.keeps(n_bytes, backend, spare):
+                return True
+            page_bytes = self.budget.page_bytes(backend, spare)
+            if n_bytes > 2 * page_bytes * len(self.ranges):
+                most = self.n_stored * page_bytes // n_bytes
+                runs = cut_rows(self._knots, most)
+                self.ranges = [
+                    r[a : a + PAGE_ROWS] for r in runs for a in range(0, len(r), PAGE_ROWS)
+                ]
+            return False
+
+    def _build(self, table: Features, bins: Bins, backend: Backend) -> BinnedTable:
+        return BinnedTable.build(table, bins, self.ranges, backend, self.budget)
+
+    # Values
 
     def reading(self) -> Reading:
         """How a new model trained on this dataset reads tables."""
@@ -85,8 +126,11 @@ class Dataset:
         return self._remember("features", plan, lambda: features_of(self.table, plan, reading))
 
     def _sketch(self, table: Features, max_bin: int, weight: Floats | None) -> Bins:
-        share = Share(table, weight, *self.locate(), self.communicator)
-        return find_bins(share, max_bin, self.n_threads)
+        share = Share(table, weight, *self.locate(), self.communicator, self.budget)
+        bins = find_bins(share, max_bin, self.n_threads)
+        if isinstance(self.table, StreamTable):
+            self.table.drop_sample()
+        return bins
 
     def sketch(self, reading: Reading, max_bin: int, weight: Floats) -> Bins:
         """Cuts for other weights than the rows' own."""
@@ -103,21 +147,29 @@ class Dataset:
 
     def binned(self, reading: Reading, bins: Bins, backend: Backend) -> BinnedTable | None:
         """Pages for these cuts, if the values to make them from are still to be had."""
-        with self._lock:
+        with self.lock:
             binned = self._binned()
-            if binned is None or not binned.fits(self.plan(reading), bins):
+            if not (
+                binned and binned.fits(self.plan(reading), bins) and binned.ranges is self.ranges
+            ):
                 binned, self._binned = None, lambda: None  # frees the old pages first
-                new = binned = BinnedTable.build(self._features(reading), bins, backend)
-                self._binned = (lambda: new) if backend.device == self.device else weakref.ref(new)
+                new = binned = self._build(self._features(reading), bins, backend)
+                is_away = new.shelf.place == backend.device != self.device
+                self._binned = weakref.ref(new) if is_away else lambda: new
             return binned
 
-    def pages(self, reading: Reading, forest: Forest, backend: Backend) -> Pages:
-        """For each page, values that `forest` routes as it would the original ones."""
-        return batches_by_page(self._features(reading), backend)
+    def pages(
+        self,
+        reading: Reading,
+        forest: Forest,
+        backend: Backend,
+        feeds: dict[Any, Feed] | None = None,
+    ) -> Pages:
+        """For each page, values that `forest` routes as it would the original ones.
 
-
-def batches_by_page(table: Features, backend: Backend) -> Pages:
-    return (table.batches(backend, rows.start, rows.stop) for rows in page_ranges(table.n_rows))
+        A caller that will come back gives `feeds`, in which pages may stay on its device.
+        """
+        return self._features(reading).by_page(backend, self.ranges)
 
 
 class QuantileDataset(Dataset):
@@ -129,50 +181,73 @@ class QuantileDataset(Dataset):
     """
 
     def __init__(
-        self, table: Table, n_threads: int, max_bin: int, reopen: Callable[[], Table | None]
-    ) -> None:
-        super().__init__(table, n_threads)
+        self, table: Table, n_threads: int, budget: Budget, max_bin: int,
+        reopen: Callable[[], Table | None],
+    ) -> None:  # fmt: skip
+        super().__init__(table, n_threads, budget)
         self.max_bin, self._reopen = max_bin, reopen
 
     def quantize(self, ref: Dataset | None, backend: Backend | None) -> None:
         """Fixes the cuts, and bins now if there is a backend."""
+        assert self.table is not None
         self._reading = super().reading() if ref is None else ref.reading()
         sketch = super().bins if ref is None else ref.bins
         self._bins, self._plan = sketch(self._reading, self.max_bin), self.plan(self._reading)
-        self._fingerprint = self._print(self._features(self._reading))
+        self._features(self._reading)
+        self._fingerprint = self.table.fingerprint(self.n_threads)
         if backend is not None:
             self._bin(backend)
 
-    def _print(self, table: Features) -> list[int]:
-        return fingerprint(table, open_backend(table.device, self.n_threads))
-
     def _bin(self, backend: Backend) -> None:
-        self._pages = BinnedTable.build(self._last["features"][1], self._bins, backend)
-        self.table, self.device, self._last = None, backend.device, {}
+        super().make_room(backend, 1)
+        self._hold(self._build(self._last["features"][1], self._bins, backend))
+        if isinstance(self.table, StreamTable):
+            self.table.opened = None
+        self.table, self._last = None, {}
+
+    def _hold(self, pages: BinnedTable) -> None:
+        self._binned = lambda: pages
+        self.device = pages.shelf.place if pages.shelf.place.startswith("cuda") else "cpu"
+
+    def make_room(self, backend: Backend, n_targets: int) -> bool:
+        with self.lock:
+            can_stay, own = super().make_room(backend, n_targets), self._binned()
+            must_leave = own and not can_stay and own.shelf.place == backend.device != "cpu"
+            if own and (must_leave or own.ranges is not self.ranges):
+                self._hold(
+                    own.take(
+                        None,
+                        self.ranges,
+                        self.budget,
+                        self.n_threads,
+                        reserve=2**62 * bool(own.shelf.place.startswith("cuda")),
+                    )
+                )
+            return can_stay
 
     def own_pages(self, backend: Backend) -> BinnedTable:
-        with self._lock:
+        with self.lock:
             if self.table is not None:
-                if self._print(self._last["features"][1]) != self._fingerprint:
+                if self.table.fingerprint(self.n_threads) != self._fingerprint:
                     raise XGBoostError(
                         "The table given to QuantileDMatrix changed before its first use. "
                         "Give QuantileDMatrix a `device`, and it bins the table at once."
                     )
                 self._bin(backend)
-        return self._pages
+            pages = self._binned()
+        assert pages is not None
+        return pages
 
     def reading(self) -> Reading:
         return Reading(self._reading.schema, self._reading.names or self.info.feature_names)
 
     def _recover(self, reading: Reading) -> Features:
-        table = self._reopen()
-        is_there = table is not None and (table.n_rows, table.n_columns) == (
-            self.n_rows,
-            self.n_columns,
-        )
+        table, shape = self._reopen(), (self.n_rows, self.n_columns)
+        is_there = table is not None and (table.n_rows, table.n_columns) == shape
         if (
-            is_there
-            and self._print(features_of(table, self._plan, self._reading)) == self._fingerprint
+            table is not None
+            and is_there
+            and table.fingerprint(self.n_threads) == self._fingerprint
         ):
             return features_of(table, self.plan(reading), reading)
         raise XGBoostError(
@@ -201,13 +276,24 @@ class QuantileDataset(Dataset):
         if own.fits(self.plan(reading), bins):
             return own
         try:
-            return BinnedTable.build(self._recover(reading), bins, backend)
+            table = self._recover(reading)
         except XGBoostError:
             return None  # its own cuts may yet answer for the trees
+        return self._build(table, bins, backend)
 
-    def pages(self, reading: Reading, forest: Forest, backend: Backend) -> Pages:
+    def pages(
+        self,
+        reading: Reading,
+        forest: Forest,
+        backend: Backend,
+        feeds: dict[Any, Feed] | None = None,
+    ) -> Pages:
         own = self.own_pages(backend)
         if own.plan != self.plan(reading) or not own.can_answer(forest):
-            return batches_by_page(self._recover(reading), backend)
+            return self._recover(reading).by_page(backend, self.ranges)
+        if feeds is not None and own.shelf not in feeds:
+            feeds[own.shelf] = open_feed(own.shelf, backend)
+        feed = open_feed(own.shelf, backend, lasting=False) if feeds is None else feeds[own.shelf]
         bins = Bins(*map(backend.adopt, own.bins))
-        return ([Coded(page, bins)] for page in own.pages_on(backend))
+        used = forest.walk.nodes[2::4] >> 2
+        return ([Coded(page, bins)] for page in feed.pages(used if len(used) else None))

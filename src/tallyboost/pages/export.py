@@ -1,5 +1,6 @@
 """A dataset's values and categories, handed back to the user."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,12 +46,10 @@ def _entries_of_page(page: Any, bins: Bins) -> tuple[Any, Any, Any, int]:
     return rows, np.searchsorted(bins.offsets, cells, "right") - 1, lowest[cells], n_rows
 
 
-def as_csr(dataset: Dataset) -> Any:
-    """The present values in float32, with categories as codes."""
-    reading, parts = (
-        dataset.reading(),
-        [scipy.sparse.csr_matrix((0, dataset.n_columns), dtype="f4")],
-    )
+def csr_parts(dataset: Dataset) -> Iterator[Any]:
+    """Runs of rows, with their present values in float32 and categories as codes."""
+    reading = dataset.reading()
+    yield scipy.sparse.csr_matrix((0, dataset.n_columns), dtype="f4")
     origins = np.zeros(reading.schema.n_features)
     origins[list(reading.schema.origins)] = list(reading.schema.origins.values())
     for page in dataset.pages(reading, EMPTY, CpuBackend(dataset.n_threads)):
@@ -62,12 +61,12 @@ def as_csr(dataset: Dataset) -> Any:
             )
             kept = ~np.isnan(values)
             values = (values[kept] + origins[columns[kept]]).astype(np.float32)
-            parts.append(
-                scipy.sparse.csr_matrix(
-                    (values, (rows[kept], columns[kept])), (n_rows, dataset.n_columns)
-                )
-            )
-    return scipy.sparse.vstack(parts, format="csr")
+            entries = values, (rows[kept], columns[kept])
+            yield scipy.sparse.csr_matrix(entries, (n_rows, dataset.n_columns))
+
+
+def as_csr(dataset: Dataset) -> Any:
+    return scipy.sparse.vstack(list(csr_parts(dataset)), format="csr")
 
 
 def as_cuts(dataset: Dataset, bins: Bins) -> tuple[Any, Any]:

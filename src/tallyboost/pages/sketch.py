@@ -24,10 +24,11 @@ from tallyboost.formulas.bundles import Bins
 from tallyboost.formulas.primitives import FLOAT_MAX
 from tallyboost.pages import quantiles
 from tallyboost.pages.sparse_sketch import sparse_cuts
-from tallyboost.tables.features import DenseFeatures, Features, SparseFeatures, dense_batch
+from tallyboost.storage.budget import Budget
+from tallyboost.tables import sample
+from tallyboost.tables.features import Features, dense_batch
 from tallyboost.tables.info import Floats
 
-MIN_SAMPLE, SAMPLE_PER_BIN = 1 << 16, 256
 BLOCK_CELLS = 1 << 21
 
 
@@ -39,6 +40,7 @@ class Share(NamedTuple):
     first_row: int
     total_rows: int
     communicator: Communicator
+    budget: Budget
 
 
 class Summary(NamedTuple):
@@ -80,7 +82,7 @@ def _join(columns: list[Floats], *endings: Floats) -> Bins:
 
 
 def _find_strays(
-    share: Share, table: DenseFeatures, thin: dict[int, Summary], backend: Backend
+    share: Share, table: Features, thin: dict[int, Summary], backend: Backend
 ) -> tuple[NDArray[np.int64], Floats, Floats]:
     """Each stray's position in `thin`, value and weight."""
     known = _join([summary.values for summary in thin.values()], np.full(len(thin), np.nan, "f4"))
@@ -89,9 +91,8 @@ def _find_strays(
     room = 1 << 16
     while True:
         strays, count = backend.empty((room, 3), np.int64), backend.zeros(1, np.int64)
-        places, batches = table.batches_with(list(thin), backend)
-        columns = backend.adopt(np.array(places, np.int32))
-        for batch in batches:
+        for batch, places in table.batches_with(list(thin), backend):
+            columns = backend.stage("columns", np.array(places, np.int32))
             backend.each(
                 note_stray, len(thin), batch.n_rows, batch, columns, known, weights, strays, count
             )
@@ -104,17 +105,18 @@ def _find_strays(
     return indexes, bits.astype(np.int32).view(np.float32), weight
 
 
-def _dense_cuts(share: Share, table: DenseFeatures, max_bin: int, host: CpuBackend) -> list[Floats]:
+def _dense_cuts(share: Share, table: Features, max_bin: int, host: CpuBackend) -> list[Floats]:
     gather = share.communicator.allgather
-    stride = quantiles.stride_for(share.total_rows, max(MIN_SAMPLE, SAMPLE_PER_BIN * max_bin))
-    rows = quantiles.sample_rows(share.first_row, table.n_rows, stride, host)
+    stride = sample.stride_for(share.total_rows, sample.sketch_rows(max_bin))
+    rows = sample.sample_rows(share.first_row, table.n_rows, stride, host)
     weight = np.ones(len(rows), np.float32) if share.weight is None else share.weight[rows]
     weight = np.concatenate(gather(weight))
 
     cuts: dict[int, Floats] = {}
     thin: dict[int, Summary] = {}
     with ThreadPoolExecutor(host.n_threads) as pool:
-        step = max(BLOCK_CELLS // max(len(weight), 1), 1)
+        cells = min(BLOCK_CELLS, *gather((share.budget.limit or 2**62) // 128))
+        step = max(cells // max(len(weight), 1), 1)
         for start in range(0, table.n_columns, step):
             blocks = gather(table.take(rows, slice(start, start + step)))
             block = blocks[0] if len(blocks) == 1 else np.ascontiguousarray(np.concatenate(blocks))
@@ -144,11 +146,10 @@ def _dense_cuts(share: Share, table: DenseFeatures, max_bin: int, host: CpuBacke
 
 def find_bins(share: Share, max_bin: int, n_threads: int) -> Bins:
     table, host = share.table, CpuBackend(n_threads)
-    if isinstance(table, DenseFeatures):
-        cuts = _dense_cuts(share, table, max_bin, host)
+    if table.is_sparse:
+        cuts = sparse_cuts(table, share.weight, max_bin, share.communicator, share.budget, host)
     else:
-        assert isinstance(table, SparseFeatures)
-        cuts = sparse_cuts(table, share.weight, max_bin, share.communicator, host)
+        cuts = _dense_cuts(share, table, max_bin, host)
     lowest = np.full(len(cuts), -np.inf, np.float32)
     for feature, (_, seen) in table.schema.categories.items():
         assert seen is not None

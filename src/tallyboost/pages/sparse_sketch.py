@@ -1,6 +1,9 @@
 """Cuts for sparse columns, from all their stored values: time and memory follow the non-zeros."""
 
+import contextlib
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +15,9 @@ from tallyboost.formulas.binning import stored_value
 from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.primitives import Array, Int, at, compiled, f32
 from tallyboost.pages.quantiles import bins_within, choose_cuts, key_of, merge_equal
-from tallyboost.tables.features import SparseFeatures
+from tallyboost.storage.budget import Budget
+from tallyboost.storage.cache import Cache
+from tallyboost.tables.features import Features, StreamFeatures
 from tallyboost.tables.info import Floats
 
 MIN_BLOCK, MAX_BLOCKS = 1 << 25, 4  # values in a block of columns, each of which takes a pass
@@ -38,7 +43,7 @@ def _collect_keys(
 
 
 def _keys_by_column(
-    table: SparseFeatures, low: int, high: int, weight: Floats, host: CpuBackend
+    table: Features, low: int, high: int, weight: Floats, host: CpuBackend
 ) -> Array:
     sizes = table.counts[low:high]
     keys, cursors = np.empty(sizes.sum(), np.int64), np.cumsum(sizes) - sizes
@@ -72,13 +77,37 @@ def _find_cuts(
             cuts[start + index] = own[index + 1]
 
 
-def _regroup(parts: list[tuple[NDArray[np.int64], NDArray[np.int64]]]) -> tuple[Array, Array]:
-    """Joins several sets of (keys by column, their counts) into one."""
-    if len(parts) == 1:
-        return parts[0]
-    columns = np.concatenate([np.repeat(np.arange(len(counts)), counts) for _, counts in parts])
-    keys = np.concatenate([keys for keys, _ in parts])[np.argsort(columns, kind="stable")]
-    return keys, np.sum([counts for _, counts in parts], axis=0)
+def _regroup(parts: Iterable[tuple[Array, Array]], sizes: Array) -> Array:
+    """Joins sets of (keys by column, their counts), whose counts add up to `sizes`."""
+    joined, cursors = np.empty(sizes.sum(), np.int64), np.cumsum(sizes) - sizes
+    for keys, counts in parts:
+        joined[np.repeat(cursors - np.cumsum(counts) + counts, counts) + np.arange(len(keys))] = (
+            keys
+        )
+        cursors += counts
+    return joined
+
+
+def _blocks_of_keys(
+    table: Features, edges: list[int], weight: Floats, budget: Budget, host: CpuBackend
+) -> Generator[Array, None, None]:
+    """A stream is read only once for all blocks, with its keys left on disk meanwhile."""
+    if not isinstance(table, StreamFeatures) or len(edges) == 2:
+        for low, high in pairwise(edges):
+            yield _keys_by_column(table, low, high, weight, host)
+        return
+    with Cache(budget, host.n_threads) as cache:
+        for first, piece in table.parts():
+            keys = _keys_by_column(piece, 0, piece.n_columns, weight[first:], host)
+            cache.add([keys, np.append(0, piece.counts.cumsum())])
+    with contextlib.closing(cache):
+        for low, high in pairwise(edges):
+            records = map(cache.read, range(len(cache.records)))
+            parts = (
+                (keys[ends[low] : ends[high]], np.diff(ends[low : high + 1]))
+                for keys, ends in records
+            )
+            yield _regroup(parts, table.counts[low:high])
 
 
 def _cuts_of_keys(keys: Array, sizes: Array, max_bin: int, host: CpuBackend) -> list[Floats]:
@@ -104,21 +133,30 @@ def _cuts_of_keys(keys: Array, sizes: Array, max_bin: int, host: CpuBackend) -> 
 
 
 def sparse_cuts(
-    table: SparseFeatures, weight: Floats | None, max_bin: int, communicator: Communicator,
-    host: CpuBackend,
+    table: Features, weight: Floats | None, max_bin: int, communicator: Communicator,
+    budget: Budget, host: CpuBackend,
 ) -> list[Floats]:  # fmt: skip
     weight = np.empty(0, np.float32) if weight is None else weight
     stored = communicator.allreduce(table.counts)
     n_absent = sum(communicator.allgather(table.n_rows)) - stored
     size = max(MIN_BLOCK, int(stored.sum()) // MAX_BLOCKS + 1)
+    size = min(
+        communicator.allgather(
+            min(size, budget.host_bytes // 64) if isinstance(table, StreamFeatures) else size
+        )
+    )
     lows = np.unique((np.cumsum(stored) - stored) // size, return_index=True)[1].tolist()
-    cuts = []
-    for low, high in zip(lows, [*lows[1:], table.n_columns], strict=True):
-        keys, sizes = _keys_by_column(table, low, high, weight, host), table.counts[low:high]
-        parts, is_filled = communicator.allgather((keys, sizes)), ~np.isnan(table.absent[low:high])
-        if is_filled.any():
-            values, counts = table.absent[low:high][is_filled], n_absent[low:high][is_filled]
-            parts.append((np.empty(len(values), np.int64), is_filled.astype(np.int64)))
-            host.each(_absent_key, 1, len(values), values, counts, parts[-1][0])
-        cuts += _cuts_of_keys(*_regroup(parts), max_bin, host)
+    cuts, edges = [], [*lows, table.n_columns]
+    blocks = _blocks_of_keys(table, edges, weight, budget, host)
+    with contextlib.closing(blocks):
+        for (low, high), keys in zip(pairwise(edges), blocks, strict=True):
+            parts = communicator.allgather((keys, table.counts[low:high]))
+            if (is_filled := ~np.isnan(table.absent[low:high])).any():
+                values, counts = table.absent[low:high][is_filled], n_absent[low:high][is_filled]
+                parts.append((np.empty(len(values), np.int64), is_filled.astype(np.int64)))
+                host.each(_absent_key, 1, len(values), values, counts, parts[-1][0])
+            sizes = stored[low:high] + is_filled
+            cuts += _cuts_of_keys(
+                _regroup(parts, sizes) if len(parts) > 1 else keys, sizes, max_bin, host
+            )
     return cuts

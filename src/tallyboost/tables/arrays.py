@@ -8,8 +8,8 @@ import numpy as np
 
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
-from tallyboost.tables.base import COARSE, is_finer_than_float32
 
+COARSE = 2.0**24  # from here on, float32 merges neighbouring whole numbers
 DLPACK_GPUS = (2, 13)  # device and managed memory
 
 
@@ -83,6 +83,17 @@ def as_float32(array: Array, *, copy: bool = False) -> Array:
             return array.astype(np.float32, order=order, copy=copy or not array.flags.aligned)
     with array.device:
         array = array.astype(np.float32, order=order, copy=copy)
+    finish_work_on(array)
+    return array
+
+
+def is_finer_than_float32(dtype: np.dtype[Any]) -> bool:
+    return not np.can_cast(dtype, np.float32)
+
+
+def contiguous(array: Array) -> Array:
+    with on_device(array):
+        array = library_of(array).ascontiguousarray(array)
     finish_work_on(array)
     return array
 

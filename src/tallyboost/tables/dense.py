@@ -1,13 +1,24 @@
 """A two-dimensional array of features, on the host or a GPU."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
-from tallyboost.tables.arrays import as_float32, as_numbers, compact, device_of, on_device, to_numpy
-from tallyboost.tables.base import COARSE, BlockTable, Rows, is_finer_than_float32
+from tallyboost.tables.arrays import (
+    COARSE,
+    as_float32,
+    as_numbers,
+    compact,
+    contiguous,
+    device_of,
+    is_finer_than_float32,
+    on_device,
+    to_numpy,
+)
+from tallyboost.tables.base import RUN_BYTES, BlockTable, Rows
 
 
 class DenseTable(BlockTable):
@@ -21,6 +32,19 @@ class DenseTable(BlockTable):
     def copy(self, rows: Rows = slice(None)) -> Self:
         with on_device(self.array):
             return type(self)(compact(self.array[rows]), self.missing)
+
+    def select(self, rows: Rows) -> Self:
+        with on_device(self.array):
+            return type(self)(self.array[rows], self.missing)
+
+    @property
+    def n_bytes(self) -> int:
+        return int(self.array.size * max(self.array.itemsize, 4))
+
+    def contents(self) -> Iterator[Array]:
+        if self.array.flags.c_contiguous or self.array.flags.f_contiguous:
+            return iter([self.array if self.array.flags.c_contiguous else self.array.T])
+        return (contiguous(piece.array) for piece in self.split(RUN_BYTES))
 
     def column(self, index: int, rows: Rows = slice(None)) -> Array:
         return self.array[:, index][rows]

@@ -1,7 +1,10 @@
 """A table seen as a model's features: float32 batches for the kernels."""
 
+import bisect
+import functools
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from tallyboost.tables.arrays import as_float32, finish_work_on, library_of, on_
 from tallyboost.tables.base import BlockTable, Rows, Table
 from tallyboost.tables.frames import FrameTable
 from tallyboost.tables.recoding import Outline, Plan, Reading, make_recoders
+from tallyboost.tables.stream import StreamTable
 
 if TYPE_CHECKING:
     from tallyboost.tables.sparse import SparseTable
@@ -33,25 +37,56 @@ def dense_batch(block: Array, missing: float, start: int, backend: Backend) -> B
     return Batch(values, n_rows, row_step, column_step, missing, start, starts, indices, absent)
 
 
+def staged(batch: Batch, backend: Backend) -> Batch:
+    """On the backend's device, until the next batch is."""
+    names = "values", "starts", "indices", "absent"
+    return batch._replace(**{name: backend.stage(name, getattr(batch, name)) for name in names})
+
+
 class Features(ABC):
+    """For a sparse table, `counts` are each feature's stored values, and `absent` its value where
+    nothing is stored: NaN, or else what zero becomes."""
+
+    missing = np.nan  # stands for NaN in what `take` returns
+
     def __init__(self, table: Table, plan: Plan, reading: Reading) -> None:
         self.plan, self.schema, self.device = plan, reading.schema, table.device
         self.n_rows, self.n_columns = table.n_rows, self.schema.n_features
-        self._recoders = make_recoders(table, plan, reading, not isinstance(table, BlockTable))
+        self.is_sparse, self.knots = table.is_sparse, table.knots
+        if table.is_sparse:
+            counts = table.counts[list(plan.order)] if plan.order else table.counts
+            self.counts = np.pad(counts, (0, self.n_columns - table.n_columns))
+            self.absent = np.full(self.n_columns, np.nan, np.float32)
+            self.absent[list(plan.switched)] = np.nan if table.missing == 0 else 0
+            for feature, origin in self.schema.origins.items():
+                self.absent[feature] -= origin
+            for feature, (_, seen) in self.schema.categories.items():
+                if seen is not None and 0 not in seen[:1]:
+                    self.absent[feature] = np.nan
 
     @abstractmethod
     def batches(self, backend: Backend, start: int, stop: int) -> Iterator[Batch]:
         """Rows `start` to `stop` on the backend's device. Each batch may overwrite the last."""
 
-    def contents(self, backend: Backend) -> Iterator[Array]:
-        """Flat arrays on the backend's device, which change if any value does."""
-        for batch in self.batches(backend, 0, self.n_rows):
-            yield from (batch.values, batch.indices, batch.starts)
+    def by_page(self, backend: Backend, ranges: list[range]) -> Iterator[Iterable[Batch]]:
+        """One pass, whose pages must be read in turn."""
+        return (self.batches(backend, rows.start, rows.stop) for rows in ranges)
+
+    def take(self, rows: NDArray[np.int64], features: slice) -> NDArray[np.float32]:
+        """Some ascending rows of a run of dense features, on the host."""
+        raise NotImplementedError
+
+    def batches_with(
+        self, features: list[int], backend: Backend
+    ) -> Iterator[tuple[Batch, list[int]]]:
+        """Batches of all rows that have at least these features, and at which columns."""
+        return ((batch, features) for batch in self.batches(backend, 0, self.n_rows))
 
 
 class DenseFeatures(Features):
-    def __init__(self, table: BlockTable, plan: Plan, reading: Reading) -> None:
+    def __init__(self, table: BlockTable, plan: Plan, reading: Reading, warned: set[int]) -> None:
         super().__init__(table, plan, reading)
+        self._recoders = make_recoders(table, plan, reading, warned)
         self._table, self._is_plain = table, not (self._recoders or plan.switched)
         self.missing = table.missing if self._is_plain else np.nan
         self._zero_is_missing = (
@@ -84,23 +119,17 @@ class DenseFeatures(Features):
                 column[raw == 0] = np.nan
 
     def take(self, rows: NDArray[np.int64], features: slice) -> NDArray[np.float32]:
-        """Some rows of a run of features, on the host."""
         return as_float32(
             to_numpy(self._block(slice(None) if len(rows) == self.n_rows else rows, features))
         )
 
-    def contents(self, backend: Backend) -> Iterator[Array]:
-        if isinstance(self._table, FrameTable):  # as it is stored, which spares converting it
-            return (backend.stage("contents", part) for part in self._table.contents())
-        return super().contents(backend)
-
     def batches_with(
         self, features: list[int], backend: Backend
-    ) -> tuple[list[int], Iterator[Batch]]:
-        """Batches of all rows that have at least these features, and at which columns."""
-        if isinstance(self._table, FrameTable):
-            return list(range(len(features))), self._batches(backend, 0, self.n_rows, features)
-        return features, self.batches(backend, 0, self.n_rows)
+    ) -> Iterator[tuple[Batch, list[int]]]:
+        if not isinstance(self._table, FrameTable):
+            return super().batches_with(features, backend)
+        places = list(range(len(features)))
+        return ((batch, places) for batch in self._batches(backend, 0, self.n_rows, features))
 
     def batches(self, backend: Backend, start: int, stop: int) -> Iterator[Batch]:
         return self._batches(backend, start, stop, slice(None))
@@ -118,21 +147,14 @@ class DenseFeatures(Features):
 
 
 class SparseFeatures(Features):
-    """`absent` is each feature's value where nothing is stored: NaN, or else what zero becomes."""
-
-    def __init__(self, table: "SparseTable", plan: Plan, reading: Reading) -> None:
+    def __init__(
+        self, table: "SparseTable", plan: Plan, reading: Reading, warned: set[int]
+    ) -> None:
         super().__init__(table, plan, reading)
+        self._recoders = make_recoders(table, plan, reading, warned)
         if plan.order:
             table = type(table)(table.matrix[:, list(plan.order)], table.missing)
         self.table, self.missing = table, np.nan if self._recoders else table.missing
-        self.counts = np.pad(table.counts, (0, self.n_columns - table.n_columns))
-        self.absent = np.full(self.n_columns, np.nan, np.float32)
-        self.absent[list(plan.switched)] = np.nan if table.missing == 0 else 0
-        for feature, origin in self.schema.origins.items():
-            self.absent[feature] -= origin
-        for feature, (_, seen) in self.schema.categories.items():
-            if seen is not None and 0 not in seen[:1]:
-                self.absent[feature] = np.nan
 
     def _values(self, raw: NDArray[Any], indices: NDArray[Any]) -> NDArray[np.float32]:
         values = as_float32(raw, copy=bool(self._recoders))
@@ -146,24 +168,88 @@ class SparseFeatures(Features):
         return values
 
     def batches(self, backend: Backend, start: int, stop: int) -> Iterator[Batch]:
-        matrix, absent = self.table.matrix, backend.stage("absent", self.absent)
+        matrix = self.table.matrix
         for first, end in self.table.runs(start, stop):
             edges = matrix.indptr[first : end + 1].astype(np.int64)
             indices = np.ascontiguousarray(matrix.indices[edges[0] : edges[-1]], np.int32)
-            values = backend.stage(
-                "values", self._values(matrix.data[edges[0] : edges[-1]], indices)
+            values = self._values(matrix.data[edges[0] : edges[-1]], indices)
+            stored = edges - edges[0], indices, self.absent
+            yield staged(
+                Batch(values, end - first, 0, 0, self.missing, first - start, *stored), backend
             )
-            stored = backend.stage("starts", edges - edges[0]), backend.stage("indices", indices)
-            yield Batch(values, end - first, 0, 0, self.missing, first - start, *stored, absent)
 
 
-def outline_of(table: Any) -> Outline:
-    return Outline(
-        table.n_columns, None if isinstance(table, BlockTable) else table.counts < table.n_rows
-    )
+class StreamFeatures(Features):
+    def __init__(self, table: StreamTable, plan: Plan, reading: Reading, warned: set[int]) -> None:
+        super().__init__(table, plan, reading)
+        self.table = table
+        self._of = functools.partial(features_of, plan=plan, reading=reading, warned=warned)
+        self._window: tuple[Any, range, Any] = None, range(0), None
+
+    def parts(self) -> Iterator[tuple[int, Features]]:
+        """A pass: each piece's first row, and its features."""
+        return ((first, self._of(piece)) for first, piece in self.table.parts())
+
+    def _in_pages(self, backend: Backend, ranges: list[range]) -> Iterator[tuple[int, Batch]]:
+        starts = [rows.start for rows in ranges]
+        for first, piece in self.parts():
+            end = first + piece.n_rows
+            for page in range(
+                max(bisect.bisect(starts, first) - 1, 0), bisect.bisect_left(starts, end)
+            ):
+                start, stop = max(starts[page], first), min(ranges[page].stop, end)
+                for batch in piece.batches(backend, start - first, stop - first):
+                    yield page, batch._replace(start=batch.start + start - starts[page])
+
+    def batches(self, backend: Backend, start: int, stop: int) -> Iterator[Batch]:
+        return (batch for _, batch in self._in_pages(backend, [range(start, stop)]))
+
+    def by_page(self, backend: Backend, ranges: list[range]) -> Iterator[Iterable[Batch]]:
+        if self.n_rows == 0:
+            return iter([()])
+        pages = itertools.groupby(self._in_pages(backend, ranges), lambda pair: pair[0])
+        return ((batch for _, batch in page) for _, page in pages)
+
+    def batches_with(
+        self, features: list[int], backend: Backend
+    ) -> Iterator[tuple[Batch, list[int]]]:
+        for first, piece in self.parts():
+            for batch, places in piece.batches_with(features, backend):
+                yield batch._replace(start=first + batch.start), places
+
+    def take(self, rows: NDArray[np.int64], features: slice) -> NDArray[np.float32]:
+        """If that takes a pass, it also gathers as many later features as there is room for."""
+        wanted, (held, window, block) = range(self.n_columns)[features], self._window
+        if held is not rows or wanted[0] not in window or wanted[-1] not in window:
+            room = 0 if self.table.has_kept(rows) else self.table.budget.host_bytes // 2
+            width = max(len(wanted), room // (4 * len(rows) + 1))
+            window, self._window = (
+                range(self.n_columns)[wanted[0] :][:width],
+                (None, range(0), None),
+            )
+            block, done = np.empty((len(rows), len(window)), np.float32), 0
+            for piece, own in self.table.holding(rows):
+                part = self._of(piece)
+                values = part.take(own, slice(window.start, window.stop))
+                block[done : done + len(own)] = np.where(
+                    values == np.float32(part.missing), np.nan, values
+                )
+                done += len(own)
+        self._window = (rows, window, block) if wanted[-1] < window[-1] else (None, range(0), None)
+        return np.ascontiguousarray(
+            block[:, wanted.start - window.start : wanted.stop - window.start]
+        )
 
 
-def features_of(table: Any, plan: Plan, reading: Reading) -> Features:
-    return (DenseFeatures if isinstance(table, BlockTable) else SparseFeatures)(
-        table, plan, reading
+def outline_of(table: Table) -> Outline:
+    return Outline(table.n_columns, table.counts < table.n_rows if table.is_sparse else None)
+
+
+def features_of(
+    table: Any, plan: Plan, reading: Reading, warned: set[int] | None = None
+) -> Features:
+    kind = SparseFeatures if table.is_sparse else DenseFeatures
+    warned = set() if warned is None else warned
+    return (StreamFeatures if isinstance(table, StreamTable) else kind)(
+        table, plan, reading, warned
     )

@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
 from tallyboost.tables.arrays import (
+    COARSE,
     compact,
+    contiguous,
     device_of,
     finish_work_on,
+    is_finer_than_float32,
     library_of,
     on_device,
     to_numpy,
 )
-from tallyboost.tables.base import COARSE, BlockTable, Rows, is_finer_than_float32
+from tallyboost.tables.base import BlockTable, Rows
 
 RUN_ROWS = 1 << 17
 
@@ -57,6 +60,16 @@ class FrameTable(BlockTable):
         finish_work_on(self._like)
         return type(self)(dict(zip(self.names or (), copies, strict=True)), self.missing)
 
+    def select(self, rows: Rows) -> Self:
+        with on_device(self._like):
+            parts = [column._replace(values=column.values[rows]) for column in self.columns]
+        finish_work_on(self._like)
+        return type(self)(dict(zip(self.names or (), parts, strict=True)), self.missing)
+
+    @property
+    def n_bytes(self) -> int:
+        return self.n_rows * sum(max(column.values.dtype.itemsize, 4) for column in self.columns)
+
     def column(self, index: int, rows: Rows = slice(None)) -> Array:
         return self.columns[index].values[rows]
 
@@ -77,15 +90,9 @@ class FrameTable(BlockTable):
         return self._used[index]
 
     def contents(self) -> Iterator[Array]:
-        """Contiguous arrays, which together hold all that the table does."""
         for values, _, dictionary, _ in self.columns:
             for start in range(0, self.n_rows, 16 * RUN_ROWS):
-                with on_device(self._like):
-                    part = library_of(self._like).ascontiguousarray(
-                        values[start : start + 16 * RUN_ROWS]
-                    )
-                finish_work_on(part)
-                yield part
+                yield contiguous(values[start : start + 16 * RUN_ROWS])
             if dictionary is not None:
                 yield np.frombuffer(bytearray(ascii(dictionary.tolist()), "ascii"), np.int8)
 

@@ -135,6 +135,10 @@ def check_field(field: str, known: Sequence[str]) -> str:
     return field
 
 
+def names_column(argument: str, value: Any) -> bool:
+    return isinstance(value, str) and not argument.startswith("feature_")
+
+
 def check_rows(value: Any, n_rows: int) -> NDArray[np.int64]:
     rows = to_numpy(as_numbers(value, "rindex"))
     if (
@@ -210,6 +214,21 @@ def sliced(info: Info, rows: NDArray[np.int64], n_columns: int) -> Info:
         if info.query_weight is not None:
             given["weight"] = info.query_weight[kept]
     return updated(part, given, len(rows), n_columns)
+
+
+def join(parts: list[Info]) -> dict[str, Any]:
+    """The arguments for batches laid end to end."""
+    given = [as_arguments(dataclasses.replace(part, query_weight=None)) for part in parts]
+    joined: dict[str, Any] = {}
+    for name in {name for own in given for name in own}:
+        values: list[Any] = [own.get(name) for own in given]
+        if name.startswith("feature_"):
+            joined[name] = next(value for value in values if value is not None)
+        elif len({None if value is None else value.shape[1:] for value in values}) > 1:
+            raise XGBoostError(f"Every batch or none must have {name}, with as many columns.")
+        else:
+            joined[name] = np.concatenate(values)
+    return joined
 
 
 def as_arguments(info: Info) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from tallyboost.errors import XGBoostError
 from tallyboost.tables.base import Table
 from tallyboost.tables.dense import DenseTable
 from tallyboost.tables.frames import FrameTable
+from tallyboost.tables.info import names_column
 from tallyboost.tables.saved import is_saved_table, load_table
 
 
@@ -59,7 +60,7 @@ def _frame_table(columns: dict[str, Any], missing: float) -> FrameTable:
     return FrameTable(converted, missing)
 
 
-def _fill_in(info: dict[str, Any], stored: dict[str, Any]) -> None:
+def fill_in(info: dict[str, Any], stored: dict[str, Any]) -> None:
     given = {key for key, value in info.items() if value is not None}
     if given & {"group", "qid"}:
         given |= {"group", "qid"}
@@ -75,18 +76,20 @@ def open_table(data: Any, missing: Any, info: dict[str, Any]) -> Table:
         raise XGBoostError(f"missing must be a number, not {missing!r}.") from None
     if is_path(data) and is_saved_table(data):
         table, stored = load_table(data)
-        _fill_in(info, stored)
+        fill_in(info, stored)
         return table
     if is_path(data):
         from tallyboost.tables.readers import read_table
 
         data, label, weight, qid = read_table(data)
-        _fill_in(info, {"label": label, "weight": weight, "qid": qid})
+        fill_in(info, {"label": label, "weight": weight, "qid": qid})
+    if hasattr(data, "num_nonmissing"):
+        raise XGBoostError(
+            "Give the table itself here; a DMatrix goes to train and Booster.predict."
+        )
     is_array = isinstance(data, np.ndarray | list | tuple)
     columns = None if is_array or hasattr(data, "tocsr") else _named_columns(data)
-    named = {
-        key: name for key, name in info.items() if isinstance(name, str) and key[:8] != "feature_"
-    }
+    named = {key: name for key, name in info.items() if names_column(key, name)}
     for key, name in named.items():
         if columns is None or name not in columns:
             known = (

@@ -13,7 +13,7 @@ from tallyboost.formulas.primitives import Array
 from tallyboost.model.schema import Categories, Schema
 from tallyboost.tables.arrays import library_of, on_device
 from tallyboost.tables.base import Table
-from tallyboost.tables.survey import are_codes, distinct_numbers, find_codes
+from tallyboost.tables.survey import are_codes, find_codes
 
 Recoder = Callable[[Array], Array]
 """From part of a raw column to the feature's values, with NaN for missing."""
@@ -117,7 +117,7 @@ def _category_recoder(
     if dictionary is None and known.values is None and known.seen is None:
         return None, []
     if dictionary is None:
-        found = distinct_numbers(table, index)
+        found = table.distinct(index)
         codes = _as_codes(table, index, found, known)
     else:
         used = table.used_codes(index)
@@ -172,9 +172,13 @@ def _number_recoder(table: Table, index: int, origin: float | None) -> Recoder |
 
 
 def make_recoders(
-    table: Table, plan: Plan, reading: Reading, is_sparse: bool
+    table: Table, plan: Plan, reading: Reading, warned: set[int]
 ) -> dict[int, Recoder]:
-    """For each feature that needs more than a cast to float32. Warns of unseen categories."""
+    """For each feature that needs more than a cast to float32.
+
+    Warns of unseen categories in the features that are not among the `warned`, and adds them.
+    """
+    is_sparse = table.is_sparse
     schema, order = reading.schema, plan.order or range(reading.schema.n_features)
 
     def name(feature: int) -> str:
@@ -200,7 +204,9 @@ def make_recoders(
             continue
         if feature in schema.categories:
             recoder, unseen = _category_recoder(table, index, schema.categories[feature])
-            complaints += [f"column {name(feature)} (such as {unseen})"] * bool(unseen)
+            if unseen and feature not in warned:
+                complaints.append(f"column {name(feature)} (such as {unseen})")
+                warned.add(feature)
         else:
             recoder = _number_recoder(table, index, schema.origins.get(feature))
         if recoder is not None:

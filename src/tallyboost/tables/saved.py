@@ -19,7 +19,7 @@ FORMAT = 1
 HEADER = "tallyboost-matrix"
 
 
-class _Header(msgspec.Struct):
+class Header(msgspec.Struct):
     format: int
     missing: str
     n_columns: int
@@ -27,16 +27,13 @@ class _Header(msgspec.Struct):
     lists: dict[str, list[str]]
 
 
-def save_table(path: str | os.PathLike[str], table: Any, info: dict[str, Any]) -> None:
-    """`info` holds arguments of `set_info`."""
-    lists = {key: value for key, value in info.items() if isinstance(value, list)}
-    arrays = {f"info {key}": value for key, value in info.items() if key not in lists}
-    header = _Header(FORMAT, repr(table.missing), table.n_columns, {}, lists)
+def as_arrays(table: Any) -> tuple[Header, dict[str, Any]]:
+    header, arrays = Header(FORMAT, repr(table.missing), table.n_columns, {}, {}), {}
     if isinstance(table, DenseTable):
         arrays["dense"] = to_numpy(table.array)
     elif isinstance(table, FrameTable):
         for index, (name, column) in enumerate(zip(table.names or (), table.columns, strict=True)):
-            arrays[f"column {index}"], dictionary = to_numpy(column.values), column.dictionary
+            arrays[f"column {index}"], dictionary = to_numpy(column.values[:]), column.dictionary
             text = (
                 dictionary.tolist()
                 if dictionary is not None and dictionary.dtype == object
@@ -47,6 +44,14 @@ def save_table(path: str | os.PathLike[str], table: Any, info: dict[str, Any]) -
                 arrays[f"dictionary {index}"] = dictionary
     else:
         arrays |= {key: getattr(table.matrix, key) for key in ("data", "indices", "indptr")}
+    return header, arrays
+
+
+def save_table(path: str | os.PathLike[str], table: Table, info: dict[str, Any]) -> None:
+    """`info` holds arguments of `set_info`."""
+    header, arrays = as_arrays(table.select(slice(None)))
+    header.lists = {key: value for key, value in info.items() if isinstance(value, list)}
+    arrays |= {f"info {key}": value for key, value in info.items() if key not in header.lists}
     content = io.BytesIO()
     first: dict[str, Any] = {HEADER: np.frombuffer(msgspec.json.encode(header), np.uint8)}
     np.savez(content, **first, **arrays)
@@ -74,33 +79,33 @@ def _column(
     return Column(values, kind, dictionary, is_declared)
 
 
+def from_arrays(header: Header, arrays: Any) -> Table:
+    missing = float(header.missing)
+    if "dense" in arrays:
+        return DenseTable(arrays["dense"], missing)
+    if header.columns:
+        columns = enumerate(header.columns.items())
+        return FrameTable({name: _column(arrays, i, *own) for i, (name, own) in columns}, missing)
+    import scipy.sparse
+
+    from tallyboost.tables.sparse import SparseTable
+
+    data, indices, edges = (arrays[key] for key in ("data", "indices", "indptr"))
+    matrix = scipy.sparse.csr_array((data, indices, edges), (len(edges) - 1, header.n_columns))
+    return SparseTable(matrix, missing)
+
+
 def load_table(path: str | os.PathLike[str]) -> tuple[Table, dict[str, Any]]:
     try:
         with open(os.path.expanduser(path), "rb") as file, np.load(file) as arrays:
             if any(member.compress_type for member in arrays.zip.infolist()):
                 raise XGBoostError("it is compressed, which `save_binary` never does")
-            header = msgspec.json.decode(arrays[HEADER].tobytes(), type=_Header)
+            header = msgspec.json.decode(arrays[HEADER].tobytes(), type=Header)
             if header.format != FORMAT:
                 raise XGBoostError("it was saved by a newer tallyboost")
             info = {
                 key[5:]: arrays[key] for key in arrays if key.startswith("info ")
             } | header.lists
-            missing = float(header.missing)
-            if "dense" in arrays:
-                return DenseTable(arrays["dense"], missing), info
-            if header.columns:
-                columns = enumerate(header.columns.items())
-                return FrameTable(
-                    {name: _column(arrays, i, *own) for i, (name, own) in columns}, missing
-                ), info
-            import scipy.sparse
-
-            from tallyboost.tables.sparse import SparseTable
-
-            data, indices, edges = (arrays[key] for key in ("data", "indices", "indptr"))
-            matrix = scipy.sparse.csr_array(
-                (data, indices, edges), (len(edges) - 1, header.n_columns)
-            )
-            return SparseTable(matrix, missing), info
+            return from_arrays(header, arrays), info
     except (ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise XGBoostError(f"Cannot load the matrix in {os.fspath(path)}: {error}.") from None

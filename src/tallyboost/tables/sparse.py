@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tallyboost.backends.cpu.loader import bind
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array, Int, at
-from tallyboost.tables.arrays import as_numbers, compact
-from tallyboost.tables.base import COARSE, Rows, Table, is_finer_than_float32
+from tallyboost.tables.arrays import COARSE, as_numbers, compact, is_finer_than_float32
+from tallyboost.tables.base import Rows, Table
 
 BATCH_ENTRIES = 1 << 22
 
@@ -43,6 +43,8 @@ def _count_columns(_: Int, __: Int, indices: Array, counts: Array) -> None:
 
 
 class SparseTable(Table):
+    is_sparse = True
+
     def __init__(self, data: Any, missing: float) -> None:
         self.matrix, self.missing = _canonical(data), missing
         self.n_rows, self.n_columns = self.matrix.shape
@@ -52,6 +54,29 @@ class SparseTable(Table):
         part = self.matrix if whole else self.matrix[rows]
         arrays = compact(part.data), part.indices.copy(), part.indptr.copy()
         return type(self)(scipy.sparse.csr_array(arrays, shape=part.shape), self.missing)
+
+    def select(self, rows: Rows) -> Self:
+        return type(self)(self.matrix[rows], self.missing)
+
+    def widened(self, n_columns: int) -> Self:
+        if n_columns == self.n_columns:
+            return self
+        arrays = self.matrix.data, self.matrix.indices, self.matrix.indptr
+        return type(self)(scipy.sparse.csr_array(arrays, (self.n_rows, n_columns)), self.missing)
+
+    @property
+    def n_bytes(self) -> int:
+        return 12 * self.n_stored
+
+    @property
+    def knots(self) -> NDArray[np.int64]:
+        rows = np.linspace(0, self.n_rows, min(self.n_rows, 4096) + 1).astype(np.int64)
+        return np.stack([rows, self.matrix.indptr[rows]])
+
+    def contents(self) -> Iterator[Array]:
+        return map(
+            np.ascontiguousarray, (self.matrix.data, self.matrix.indices, self.matrix.indptr)
+        )
 
     def column(self, index: int, rows: Rows = slice(None)) -> Array:
         part = (self.matrix if isinstance(rows, slice) else self.matrix[rows])[:, [index]].tocoo()
@@ -70,8 +95,7 @@ class SparseTable(Table):
         return int(self.matrix.nnz)
 
     @functools.cached_property
-    def counts(self) -> NDArray[np.int64]:
-        """How many values each column stores."""
+    def counts(self) -> NDArray[np.int64]:  # type: ignore[override]
         counts = np.zeros(self.n_columns, np.int64)
         bind(_count_columns, np.ascontiguousarray(self.matrix.indices[: self.matrix.nnz]), counts)()
         return counts

@@ -9,21 +9,13 @@ from numpy.typing import NDArray
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.binning import MAX_CODE
 from tallyboost.model.schema import Categories, Schema
-from tallyboost.tables.arrays import on_device, to_numpy
-from tallyboost.tables.base import COARSE, Table
+from tallyboost.tables.arrays import COARSE, to_numpy
+from tallyboost.tables.base import Table
 
 Gather = Callable[[Any], list[Any]]
 
 
 SPELLINGS = {"false": "0", "true": "1"}  # booleans are kept as integers
-
-
-def distinct_numbers(table: Table, index: int) -> NDArray[Any]:
-    """The values present in a column without a dictionary, ascending."""
-    values = table.column(index)
-    with on_device(values):
-        values = to_numpy(np.unique(values))
-    return values[(values == values) & (values != table.missing)]
 
 
 def are_codes(values: NDArray[Any], limit: int = MAX_CODE) -> NDArray[np.bool_]:
@@ -52,7 +44,7 @@ def _categories(table: Table, index: int, gather: Gather) -> Categories:
     """A dictionary that the user declared keeps its order, and so its codes; others are sorted."""
     dictionary = table.dictionary(index)
     if dictionary is None and table.names is None:
-        codes = np.unique(np.concatenate(gather(distinct_numbers(table, index))))
+        codes = np.unique(np.concatenate(gather(table.distinct(index))))
         if not are_codes(codes).all():
             raise XGBoostError(
                 f"Column {index} is categorical, so it must hold whole numbers from 0 to "
@@ -62,7 +54,7 @@ def _categories(table: Table, index: int, gather: Gather) -> Categories:
     if dictionary is None:
         from tallyboost.tables.series import as_dictionary
 
-        used = as_dictionary(distinct_numbers(table, index))
+        used = as_dictionary(table.distinct(index))
     else:
         used = dictionary[table.used_codes(index)]
     declared, parts = zip(

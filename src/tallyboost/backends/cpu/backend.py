@@ -15,10 +15,10 @@ from tallyboost.backends.base import (
     count_bytes,
     divide_up,
     expected_rows,
-    skips_rows,
 )
 from tallyboost.backends.cpu import histogram, listing, loops, search
 from tallyboost.backends.cpu.loader import Call, bind
+from tallyboost.backends.cpu.memory import free_host_bytes
 from tallyboost.backends.cpu.team import Team, borrow_team, count_threads
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import WORD
@@ -79,6 +79,9 @@ class CpuBackend(Backend):
     def synchronize(self) -> None:
         """Every step has finished by the time its call returns."""
 
+    def free_bytes(self) -> int:
+        return free_host_bytes()
+
     def pool_bytes(self) -> tuple[int, int]:
         return 16 << 20, 512 << 20
 
@@ -138,12 +141,12 @@ class CpuBackend(Backend):
         self.launch(loops.add_terms(term), n_tasks, tile, rows, options, limbs, terms, partial)
 
     def differentiate(
-        self, loss: Formula, rows: Rows, pairs: Array, options: Array, round_: Round
+        self, loss: Formula, rows: Rows, pairs: Array, options: Array, kept: Array, round_: Round
     ) -> None:
         n_tasks, tile = self._tiles(*rows.margin.shape)
         counters = self._private("exponents", (2 * EXPONENTS * loops.COUNTERS,), np.int32)
         self.launch(
-            loops.differentiate(loss), n_tasks, tile, rows, pairs, options, round_, counters
+            loops.differentiate(loss), n_tasks, tile, rows, pairs, options, kept, round_, counters
         )
 
     def accumulate(
@@ -159,13 +162,11 @@ class CpuBackend(Backend):
     ) -> None:
         n_rows, n_jobs = work.node_of.shape[1], len(level.jobs)
         n_tasks, tile = self._tiles(level.n_trees, n_rows)
-        sampled = skips_rows(growth)
         lists = listing.Lists(
             self.scratch(PER_ROW, (level.n_trees * n_rows + listing.SLACK * n_tasks,), np.int32),
             self.scratch("spans", (divide_up(n_rows, tile), n_jobs, 2), np.int64),
             tile,
-            all_rows=roots and not sampled,
-            sampled=sampled,
+            all_rows=roots and len(work.kept) == 0,
             width=growth.rules.width,
         )
         if not lists.all_rows:

@@ -11,7 +11,8 @@ from tallyboost.backends.cpu.loops import first_above, tile_of
 from tallyboost.formulas.binning import code_at
 from tallyboost.formulas.bundles import PARENT, TREE, Growth, Level, Page, Work
 from tallyboost.formulas.primitives import Array, Int, at, compiled, either, i64, load_four, u8
-from tallyboost.formulas.routing import child_for, child_in_order, is_in_sample
+from tallyboost.formulas.routing import child_for, child_in_order
+from tallyboost.formulas.sampling import is_kept
 
 SLACK = 4
 MOST_SCANS = 16  # jobs of one tree that each look for their rows; with more, rows are sorted by job
@@ -23,7 +24,6 @@ class Lists(NamedTuple):
     spans: Array  # int64 [tile, job, 2]: where a job's rows of a tile start and stop
     tile: int
     all_rows: bool  # every job wants every row, and nothing is listed
-    sampled: bool
     width: int  # jobs of the fan that share each list
 
 
@@ -130,11 +130,14 @@ def _move(
 
 
 @compiled
-def _list_node(node_of: Array, start: Int, stop: Int, node: Int, rows: Array, position: Int) -> Int:
+def _list_node(
+    node_of: Array, kept: Array, start: Int, stop: Int, node: Int, rows: Array, position: Int
+) -> Int:
     """Lists the rows on one node, 64 bytes at a time, and may write up to 4 places past them."""
     whole = start + (stop - start) // 64 * 64
     for block in range(start, whole, 64):
         bits = equal_bytes(node_of, block, node)
+        bits &= equal_bytes(kept, block, 1) if len(kept) > 0 else -1
         place, position = position, position + count_ones(bits)
         while True:  # in fours, since the number of turns is what cannot be predicted
             for turn in range(4):
@@ -144,7 +147,7 @@ def _list_node(node_of: Array, start: Int, stop: Int, node: Int, rows: Array, po
                 break
     for row in range(whole, stop):
         rows[at(position)] = row
-        position += node_of[at(row)] == node
+        position += (node_of[at(row)] == node) & is_kept(kept, row)
     return position
 
 
@@ -152,7 +155,7 @@ def route_and_list(
     task: Int, worker: Int, page: Page, work: Work, level: Level, growth: Growth, moves: Int,
     lists: Lists, picks: Array, counters: Array, rests: Array,
 ) -> None:  # fmt: skip
-    n_rows, capacity, sampled = work.node_of.shape[1], growth.trees.capacity, lists.sampled
+    n_rows, capacity, kept = work.node_of.shape[1], growth.trees.capacity, work.kept
     offset, start, stop = tile_of(task, level.n_trees, n_rows, lists.tile)
     tree = level.first_tree + offset
     node_of, jobs = work.node_of[tree], growth.nodes.job[tree * capacity :]
@@ -161,19 +164,19 @@ def route_and_list(
     # Each tile's stretch of the list has SLACK places to spare.
     spans, position = lists.spans[start // lists.tile], offset * n_rows + start
     position += SLACK * (offset * len(lists.spans) + start // lists.tile)
-    if node_of.itemsize == 1 and not sampled and len(level.jobs) <= MOST_SCANS * level.n_trees:
+    if node_of.itemsize == 1 and len(level.jobs) <= MOST_SCANS * level.n_trees:
         for job in range(len(level.jobs)):
             if level.jobs[job, TREE] == tree:
                 spans[job, 0], node = position, level.nodes[2 * job] - tree * capacity
                 if node >= 0:
-                    position = _list_node(node_of, start, stop, node, lists.rows, position)
+                    position = _list_node(node_of, kept, start, stop, node, lists.rows, position)
                 spans[job, 1] = position
         return
     picked, counts, n_picked = picks[worker], counters[worker], 0
     for row in range(start, stop):
         job = i64(jobs[at(node_of[at(row)])])
         picked[at(n_picked)] = (job << 32) + row  # always written, so nothing can be mispredicted
-        n_picked += i64((job > 0) & (is_in_sample(work, tree, row) if sampled else True))
+        n_picked += i64((job > 0) & is_kept(kept, row))
     for job in range(len(level.jobs) + 1):
         counts[job] = 0
     for index in range(n_picked):

@@ -10,7 +10,6 @@ from tallyboost.formulas.bundles import ALL_TARGETS, Batch, Round, Rows, Walk
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS, add_exactly, exponent_of
 from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled, f32, load_four
 from tallyboost.formulas.routing import leaf_value, step_down
-from tallyboost.formulas.sampling import ROWS, is_left_out, round_key
 
 COUNTERS = 4  # neighbouring rows count apart, or each increment would wait for the one before
 WALK_ROWS = 64
@@ -77,6 +76,7 @@ def differentiate(loss: Formula) -> Kernel:
         rows: Rows,
         all_pairs: Array,
         options: Array,
+        kept: Array,
         round_: Round,
         counters: Array,
     ) -> None:
@@ -85,12 +85,9 @@ def differentiate(loss: Formula) -> Kernel:
         for row in range(start, stop):
             g, h = loss(target, row, rows, all_pairs, options)
             pairs[at(2 * row)], pairs[at(2 * row + 1)] = g, h
-        if round_.subsample < 1.0:
-            key = round_key(round_, ROWS)
-            for row in range(start, stop):
-                left_out = is_left_out(round_, key, rows.first_row + row)
-                for part in range(2):
-                    pairs[at(2 * row + part)] = f32(0) if left_out else pairs[at(2 * row + part)]
+        for row in range(start, stop if len(kept) > 0 else start):
+            for part in range(2):
+                pairs[at(2 * row + part)] = pairs[at(2 * row + part)] if kept[at(row)] else f32(0)
         _count_exponents(pairs, start, stop, counters[worker], round_.exponents[target])
 
     return kernel

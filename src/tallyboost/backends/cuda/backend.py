@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from tallyboost.backends.base import Backend, Shape, count_bytes
 from tallyboost.backends.cuda.steps import CudaSteps, Grid
 from tallyboost.backends.kernels import Kernel, Signature, cached_code, flatten, version_of
+from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
 
 # Pageable memory reaches the device at a quarter of the link's speed, so large copies go through
@@ -50,6 +51,7 @@ class CudaBackend(CudaSteps):
     def __init__(self, ordinal: int | None, host: Backend) -> None:
         self._gpu, self._host = cupy.cuda.Device(ordinal), host
         self.device = f"cuda:{self._gpu.id}"
+        self.n_threads = host.n_threads
         limits = self._gpu.attributes
         super().__init__(limits["MultiProcessorCount"], limits["MaxSharedMemoryPerBlockOptin"])
         with self._gpu:
@@ -59,7 +61,13 @@ class CudaBackend(CudaSteps):
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         size = count_bytes(shape, dtype)
         with self._gpu:
-            memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(size, 16)), 0)
+            try:
+                memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(size, 16)), 0)
+            except (cupy.cuda.runtime.CUDARuntimeError, MemoryError) as error:
+                raise XGBoostError(
+                    f"{self.device} cannot give {size:,} more bytes ({error}). Pages can leave a "
+                    "GPU, but the rows' margins and gradients and the histograms cannot."
+                ) from error
             return cupy.ndarray(shape, dtype, memptr=memory)
 
     def clear(self, array: Array) -> None:
@@ -71,9 +79,38 @@ class CudaBackend(CudaSteps):
             if not isinstance(source, np.ndarray):
                 array.data.copy_from_device_async(source.data, source.nbytes, self._stream)
             elif source.nbytes < STAGE_BYTES // 4:
-                array.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
+                self.write_pinned(array, source)
             else:
                 self._write_in_stages(array, source.reshape(-1).view(np.uint8))
+
+    def write_pinned(self, array: Array, source: NDArray[Any]) -> None:
+        """Returns at once for a `pinned` source, which must then stay as it is."""
+        with self._gpu:
+            array.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
+
+    def pinned(self, array: NDArray[Any]) -> NDArray[Any]:
+        """A copy on the host, in memory that the GPU can read directly."""
+        if array.size == 0:
+            return array
+        with self._gpu:
+            memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(array.nbytes), 0)
+        copy = np.frombuffer(memory, array.dtype, array.size).reshape(array.shape)
+        self._host.write(copy, array)
+        return copy
+
+    def sibling(self) -> "CudaBackend":
+        """On the same GPU, with steps that run alongside this one's."""
+        return CudaBackend(self._gpu.id, self._host)
+
+    def mark(self) -> Any:
+        """Stands for the steps so far."""
+        with self._gpu:
+            return self._stream.record(cupy.cuda.Event(disable_timing=True))
+
+    def wait_for(self, mark: Any) -> None:
+        """Later steps wait for a sibling's mark; the host does not."""
+        if mark is not None:
+            self._stream.wait_event(mark)
 
     def _write_in_stages(self, array: Array, source: NDArray[np.uint8]) -> None:
         while len(self._stages) < 2:
@@ -110,8 +147,11 @@ class CudaBackend(CudaSteps):
     def synchronize(self) -> None:
         self._stream.synchronize()
 
+    def free_bytes(self) -> int:
+        return int(self._gpu.mem_info[0])
+
     def pool_bytes(self) -> tuple[int, int]:
-        free, _ = self._gpu.mem_info
+        free = self.free_bytes()
         return min(free // 4, 1 << 30), min(free // 4, 2 << 30)
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None:

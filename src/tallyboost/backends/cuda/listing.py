@@ -25,7 +25,6 @@ from tallyboost.formulas.primitives import (
     team_pick,
     team_scan,
 )
-from tallyboost.formulas.routing import is_in_sample
 
 if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
@@ -44,7 +43,6 @@ class Lists(NamedTuple):
     starts: Array  # int64 [job of the fan]: where the job's rows begin in `rows`
     marks: Array  # int64 [job of the fan + 1]: their running cost, each FLUSH_ROWS plus its rows
     all_rows: bool  # every job wants every row, and nothing is listed
-    sampled: bool
     width: int  # jobs of the fan that share each list
 
 
@@ -58,13 +56,13 @@ def load_nodes(node: Array, node_of: Array, first: Int, root: Int, capacity: Int
 
 
 @compiled
-def to_jobs(node: Array, tree: Int, first: Int, work: Work, nodes: Nodes, lists: Lists) -> None:
+def to_jobs(node: Array, first: Int, kept: Array, nodes: Nodes) -> None:
     """Replaces each row's node by 1 + the job that wants the row, or by 0."""
     for k in range(ROWS):
         node[k] = nodes.job[short(node[k])]
-    if lists.sampled:
+    if len(kept) > 0:
         for k in range(ROWS):
-            if node[k] != 0 and not is_in_sample(work, tree, first + k * THREADS):
+            if node[k] != 0 and kept[at(first + k * THREADS)] == 0:
                 node[k] = 0
 
 
@@ -127,7 +125,7 @@ def fill(work: Work, level: Level, nodes: Nodes, capacity: Int, lists: Lists) ->
     gradient = work.gradient[at(tree)]
     while first - thread < len(node_of):
         load_nodes(jobs, node_of, first, root, i32(capacity))
-        to_jobs(jobs, tree, first, work, nodes, lists)
+        to_jobs(jobs, first, work.kept, nodes)
         cuda.syncthreads()
         for k in range(ROWS):
             if jobs[k] != 0:

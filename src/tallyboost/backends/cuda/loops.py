@@ -19,7 +19,7 @@ from tallyboost.formulas.primitives import (
     team_lane,
     team_sum,
 )
-from tallyboost.formulas.sampling import ROWS, is_left_out, round_key
+from tallyboost.formulas.sampling import is_kept
 
 if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
@@ -80,15 +80,14 @@ def add_terms(term: Formula) -> Kernel:
 
 @functools.cache
 def differentiate(loss: Formula) -> Kernel:
-    def kernel(rows: Rows, pairs: Array, options: Array, round_: Round) -> None:
+    def kernel(rows: Rows, pairs: Array, options: Array, kept: Array, round_: Round) -> None:
         counts, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x)
         counts[thread] = counts[thread + EXPONENTS] = 0  # a block has a thread for each exponent
         cuda.syncthreads()
         target, row, stride = place_in_grid(rows.margin.shape[0], THREADS)
-        key = round_key(round_, ROWS)
         while row < rows.margin.shape[1]:
             g, h = loss(target, row, rows, pairs, options)
-            if round_.subsample < 1.0 and is_left_out(round_, key, rows.first_row + row):
+            if not is_kept(kept, row):
                 g = h = f32(0)
             cuda.vector.store(pairs, (target, 2 * row), cuda.float32x2(g, h), alignment=8)
             cuda.atomic.add(counts, exponent_of(g), i32(1))

@@ -89,7 +89,7 @@ def _routing(read: Callable[..., None], child: Callable[..., Int]) -> Routing:
             for k in range(ROWS):
                 if moved & (1 << k):
                     node_of[at(first + k * THREADS)] = node[k] - root
-            to_jobs(node, tree, first, work, nodes, lists)
+            to_jobs(node, first, work.kept, nodes)
             for k in range(ROWS):
                 cuda.atomic.add(tally, node[k], i32(1))  # the hardware merges a warp's increments
             first += stride

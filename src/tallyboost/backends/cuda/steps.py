@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.base import PER_ROW, Backend, Formula, divide_up, expected_rows, skips_rows
+from tallyboost.backends.base import PER_ROW, Backend, Formula, divide_up, expected_rows
 from tallyboost.backends.cuda import histogram, listing, loops, search
 from tallyboost.backends.cuda.routing import routing_for
 from tallyboost.backends.kernels import Kernel
@@ -62,11 +62,11 @@ class CudaSteps(Backend):
         self.launch(loops.add_terms(term), grid, rows, options, limbs)
 
     def differentiate(
-        self, loss: Formula, rows: Rows, pairs: Array, options: Array, round_: Round
+        self, loss: Formula, rows: Rows, pairs: Array, options: Array, kept: Array, round_: Round
     ) -> None:
         grid = self._strided(len(rows.margin), rows.margin.shape[1], loops.THREADS, 8 * EXPONENTS)
         self.launch(
-            loops.differentiate(loss), grid._replace(resident=8), rows, pairs, options, round_
+            loops.differentiate(loss), grid._replace(resident=8), rows, pairs, options, kept, round_
         )
 
     def accumulate(
@@ -80,7 +80,7 @@ class CudaSteps(Backend):
         roots: bool,
         first: bool,
     ) -> None:
-        n_rows, n_trees, sampled = work.node_of.shape[1], level.n_trees, skips_rows(growth)
+        n_rows, n_trees = work.node_of.shape[1], level.n_trees
         if self._tallies is None or self._tallies.shape[1] <= len(fan.jobs):
             self._tallies = self.zeros((3, max(MAX_JOBS, len(fan.jobs)) + 1), np.int64)
         # Lighter children seldom hold more than half the rows. A vector's pairs are not listed.
@@ -94,8 +94,7 @@ class CudaSteps(Backend):
             counts=self._tallies[0],
             starts=self._tallies[1],
             marks=self._tallies[2],
-            all_rows=roots and not sampled,
-            sampled=sampled,
+            all_rows=roots and len(work.kept) == 0,
             width=growth.rules.width,
         )
         if not lists.all_rows:

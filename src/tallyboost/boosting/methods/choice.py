@@ -129,6 +129,8 @@ def complaints(params: Params, given: dict[str, Any]) -> list[str]:
     reasons["multi_projection_ratio"] = "here, where splits always see every output"
     if not drops_trees(params):
         reasons = dict.fromkeys(_DART, "without rate_drop or one_drop") | reasons
+    if params.subsample == 1:
+        reasons.setdefault("sampling_method", "without a subsample below 1")
     if params.feature_selector not in ("greedy", "thrifty"):
         reasons.setdefault("top_k", f"by feature_selector={params.feature_selector!r}")
     if given.get("tree_method") in ("hist", "gpu_hist") and kind in ("hist", "update", "gblinear"):

@@ -1,5 +1,7 @@
 """A training set on the host, column by column."""
 
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.linear import finite
 from tallyboost.formulas.primitives import Array, Int, Real, at, compiled, f32
 from tallyboost.model.forest import EMPTY
+from tallyboost.storage.cache import working_array
 
 FEATURES_AT_ONCE, ROWS_AT_ONCE = 8, 512
 COUNT, KEEP_ALL, KEEP_NONZERO, PAD = range(4)
@@ -26,14 +29,17 @@ class Columns(NamedTuple):
     values: Array  # float32, finite
 
 
-def batches_of(ledger: Ledger) -> list[Batch]:
-    """Each starts at its row in the whole table."""
-    return [
-        batch._replace(start=rows.start + batch.start)
-        for rows, batches in zip(ledger.ranges, kept_pages(ledger, EMPTY), strict=True)
-        for batch in batches
-        if isinstance(batch, Batch)
-    ]
+class Batches:
+    """Can be gone through many times. Each starts at its row in the whole table."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+
+    def __iter__(self) -> Iterator[Batch]:
+        for rows, batches in zip(self.ledger.ranges, kept_pages(self.ledger, EMPTY), strict=True):
+            for batch in batches:
+                assert isinstance(batch, Batch)
+                yield batch._replace(start=rows.start + batch.start)
 
 
 @compiled
@@ -70,7 +76,7 @@ def _read(
 
 
 def _pass(
-    batches: list[Batch], modes: NDArray[np.int64], columns: Columns, backend: CpuBackend
+    batches: Batches, modes: NDArray[np.int64], columns: Columns, backend: CpuBackend
 ) -> NDArray[np.int64]:
     counts = backend.zeros((len(modes), 2), np.int64)
     for batch in batches:
@@ -81,20 +87,23 @@ def _pass(
     return counts
 
 
-def _empty(sizes: NDArray[np.int64]) -> Columns:
+def _empty(sizes: NDArray[np.int64], zeros: Callable[..., Array] = np.zeros) -> Columns:
     starts = np.append(0, np.cumsum(sizes))
-    return Columns(starts, np.empty(starts[-1], np.int32), np.zeros(starts[-1], np.float32))
+    return Columns(starts, zeros(starts[-1], np.int32), zeros(starts[-1], np.float32))
 
 
-def count_values(batches: list[Batch], n_features: int, backend: CpuBackend) -> NDArray[np.int64]:
+def count_values(batches: Batches, n_features: int, backend: CpuBackend) -> NDArray[np.int64]:
     """[2, feature]: the values that are not missing, and the zeros among them."""
     modes = np.full(n_features, COUNT)
     return _pass(batches, modes, _empty(np.zeros_like(modes)), backend).T
 
 
 def gather(
-    batches: list[Batch], sizes: NDArray[np.int64], modes: NDArray[np.int64], backend: CpuBackend
+    batches: Batches, sizes: NDArray[np.int64], modes: NDArray[np.int64], backend: CpuBackend
 ) -> Columns:
     """There may be more `sizes` than `modes`, for columns that the caller fills."""
-    _pass(batches, modes, columns := _empty(sizes), backend)
+    dataset = batches.ledger.dataset
+    on_disk = dataset.is_streamed and not dataset.budget.keeps(8 * int(sizes.sum()), backend)
+    zeros = functools.partial(working_array, dataset.budget) if on_disk else np.zeros
+    _pass(batches, modes, columns := _empty(sizes, zeros), backend)
     return columns

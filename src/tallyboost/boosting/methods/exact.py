@@ -15,6 +15,7 @@ from tallyboost.boosting.methods.revision import pruned
 from tallyboost.boosting.methods.scanning import AHEAD, DOWNWARD, FIRST, STOP, TARGET, UPWARD
 from tallyboost.boosting.objectives import Objective
 from tallyboost.boosting.rules import make_column_sample
+from tallyboost.errors import XGBoostError
 from tallyboost.formulas.bundles import Level
 from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.sampling import draw_features
@@ -34,7 +35,9 @@ class Exact(OnHost):
     ) -> None:
         super().__init__(params, objective, model, ledger)
         model.n_parallel_trees, host = params.num_parallel_tree, self.host
-        self._batches = columns.batches_of(ledger)
+        if ledger.dataset.is_streamed:
+            raise XGBoostError("tree_method='exact' needs a table that is in memory whole.")
+        self._batches = list(columns.Batches(ledger))
         self._table = self._sort()
         self._sample = make_column_sample(params, model, ledger)
         size = 2 * min(1 << min(params.max_depth or 31, 31), ledger.total_rows)
@@ -48,14 +51,14 @@ class Exact(OnHost):
         )
 
     def _sort(self) -> scanning.Sorted:
-        model, n_rows = self.model, self.ledger.total_rows
-        present, zeros = columns.count_values(self._batches, model.n_features, self.host)
+        model, n_rows, batches = self.model, self.ledger.total_rows, columns.Batches(self.ledger)
+        present, zeros = columns.count_values(batches, model.n_features, self.host)
         if model.n_rounds == 0 and model.schema.blanks is None:
             zeros[list(model.schema.origins)] = 0  # that zero was the origin
             blanks = Blanks(len(self._batches[0].starts) > 0, zeros > 0, present < n_rows)
             model.schema = dataclasses.replace(model.schema, blanks=blanks)
         modes = np.full(model.n_features, columns.KEEP_ALL)
-        starts, rows, values = columns.gather(self._batches, present, modes, self.host)
+        starts, rows, values = columns.gather(batches, present, modes, self.host)
         entries = np.zeros(len(values) + 2 * AHEAD, np.int64)
         self.host.each(scanning.pack, 1, len(values), values, rows, entries)
         for start, stop in itertools.pairwise((starts + AHEAD).tolist()):

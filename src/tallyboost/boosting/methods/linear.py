@@ -26,7 +26,7 @@ class LinearMethod(OnHost):
     ) -> None:
         super().__init__(params, objective, model, ledger)
         n_rows, n_features, n_targets = ledger.total_rows, model.n_features, ledger.n_targets
-        batches = columns.batches_of(ledger)
+        batches = columns.Batches(ledger)
         present, zeros = columns.count_values(batches, n_features, self.host)
         is_padded = (present - zeros) * PADDED_ONE_IN > n_rows
         sizes = np.append(np.where(is_padded, n_rows, present - zeros), n_rows)
