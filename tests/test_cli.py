@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,13 +11,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import tallyboost
-from tallyboost.cli import main
+from tallyboost.cli import fitting, inputs, main, predicting
+from tallyboost.storage.budget import Budget
 
 ROWS = 120
 SIZE = np.arange(ROWS) % 12
 CITY = np.array(["Oslo", "Lima", "007", "Pune", "Rome"])[np.arange(ROWS) % 5]
 TRAIN = "train data.csv --label y --out model.json --rounds 20"
 PREDICT = "predict model.json data.csv --out out.csv"
+LIMIT = "--memory-limit 16MB"
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +44,12 @@ def run(capsys):
         return said
 
     return run
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Under a limit, a batch is a few rows."""
+    monkeypatch.setattr(Budget, "batch_bytes", property(lambda own: 2000 if own.limit else 2**26))
 
 
 def save(name="data.csv", /, **columns):
@@ -252,6 +261,8 @@ def test_a_warning_is_one_line(run):
         (f"{TRAIN} --param max_depth", "NAME=VALUE"),
         (f"{TRAIN} --param num_class=2", "num_class=2"),
         (f"{TRAIN} --early-stopping 3", "--valid"),
+        (f"{TRAIN} --memory-limit lots", "--memory-limit is 'lots'"),
+        (f"{TRAIN} --cache-dir absent", "no such folder"),
         (f"{TRAIN} --out absent/model.json", "no folder"),
         (f"{TRAIN} --out .", "is a folder"),
         (f"{TRAIN} --out link.csv", "overwrite the input"),
@@ -261,11 +272,88 @@ def test_a_warning_is_one_line(run):
         ("predict model.json data.csv --out out.xlsx", ".csv or .parquet"),
     ],
 )
-def test_a_mistake_is_one_line_and_writes_nothing(run, line, message):
+def test_a_mistake_is_one_line_and_writes_nothing(run, small_batches, line, message):
     save(size=SIZE, holes=[1, None] * 60, name=[f"n{row}" for row in range(ROWS)], y=SIZE % 3)
     os.symlink("data.csv", "link.csv")
-    assert message in run(line, fails=True)
+    assert message in (said := run(line, fails=True))
+    if "--memory-limit" not in line:
+        assert run(f"{line} {LIMIT}", fails=True) == said
     assert sorted(os.listdir()) == ["data.csv", "link.csv"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("data.csv", "--label city --valid data.csv --weight w"),
+        ("data.csv", "--label y --categorical size --param max_bin=8 --param subsample=0.5"),
+        ("data.csv", "--label size --qid city --valid data.csv"),
+        ("data.csv", "--label w --upper end"),
+        ("data.parquet", "--label y --param tree_method=approx --valid data.parquet"),
+        ("data.parquet", "--label y --ignore city --ignore late --param booster=gblinear"),
+        ("data.svm", "--valid data.svm"),
+    ],
+)
+def test_a_memory_limit_changes_neither_model_nor_predictions(run, small_batches, name, options):
+    y, rows = np.random.default_rng(0).normal(SIZE), np.arange(ROWS)
+    late = pa.array(CITY[::-1], mask=rows < 90)
+    save(name, size=SIZE, x=y + rows % 7, city=CITY, late=late, w=1 + rows % 3, end=3 + SIZE, y=y)
+    Path("data.svm").write_text("".join(f"{y[r]} 0:{SIZE[r]} {1 + r // 50}:1\n" for r in rows))
+    results = []
+    for limit in ("", LIMIT):
+        said = run(f"train {name} --out model.ubj --rounds 4 {options} {limit}").splitlines()
+        run(f"predict model.ubj {name} --out out.csv {limit}")
+        run(f"predict model.ubj {name} --out out.parquet {limit}")
+        outputs = Path("out.csv").read_text(), predicted("out.parquet")
+        results.append((Path("model.ubj").read_bytes(), said[:2], said[-1], outputs))
+    assert results[0] == results[1]
+
+
+def test_a_table_too_large_for_free_memory_streams_unasked(run, monkeypatch):
+    save(size=SIZE, city=CITY, y=SIZE / 8)
+    run(TRAIN)
+    expected = Path("model.json").read_bytes()
+    monkeypatch.setattr(Budget, "holds", lambda *_: False)
+    monkeypatch.delattr(inputs, "read_table")
+    run(TRAIN)
+    assert Path("model.json").read_bytes() == expected
+
+
+def test_unseen_categories_in_many_batches_are_one_warning(run, small_batches):
+    save(city=CITY, y=SIZE / 8)
+    run(TRAIN)
+    save(city=[f"town {row}" for row in range(1000)])
+    [line] = run(f"{PREDICT} {LIMIT} --quiet").splitlines()
+    assert "never saw" in line
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
+def test_predictions_that_are_interrupted_leave_the_old_file(run, monkeypatch, out):
+    def interrupted(*_):
+        yield pa.table({"prediction": [1.0]})
+        raise KeyboardInterrupt
+
+    save(size=SIZE, y=SIZE / 8)
+    run(TRAIN)
+    Path(out).write_text("old")
+    monkeypatch.setattr(predicting, "_predictions", interrupted)
+    run(f"{PREDICT} --out {out}", fails=True)
+    assert Path(out).read_text() == "old" and len(os.listdir()) == 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_training_leaves_no_cache(monkeypatch, number):
+    def signalled(*_, **__):
+        assert os.listdir("cache")
+        assert callable(signal.getsignal(number))
+        signal.raise_signal(number)
+
+    save(size=SIZE, y=SIZE / 8)
+    os.mkdir("cache")
+    monkeypatch.setattr(fitting, "train", signalled)
+    with pytest.raises(SystemExit) as stop:
+        main(f"{TRAIN} {LIMIT} --cache-dir cache --param tree_method=approx".split())
+    assert stop.value.code == 128 + number
+    assert os.listdir("cache") == [] and not Path("model.json").exists()
 
 
 def test_a_missing_typer_names_the_extra(run, monkeypatch):

@@ -7,6 +7,7 @@ from typing import Any
 
 from tallyboost import params
 from tallyboost.errors import XGBoostError
+from tallyboost.storage.budget import Budget, parse_size
 from tallyboost.tables.readers.sources import find_source
 
 
@@ -22,6 +23,18 @@ def parse_params(settings: Iterable[str]) -> dict[str, Any]:
     if complaints:
         raise XGBoostError(complaints[0])
     return values
+
+
+def parse_budget(memory_limit: str | None, cache_dir: Path | None = None) -> Budget:
+    folder = cache_dir and cache_dir.expanduser()
+    if folder and not folder.is_dir():
+        raise XGBoostError(f"Cannot use --cache-dir {cache_dir}: there is no such folder.")
+    if folder and not os.access(folder, os.W_OK):
+        raise XGBoostError(f"Cannot use --cache-dir {cache_dir}: permission denied.")
+    try:
+        return Budget(None if memory_limit is None else parse_size(memory_limit), folder)
+    except XGBoostError as error:
+        raise XGBoostError(str(error).replace("memory_limit", "--memory-limit")) from None
 
 
 def check_output(out: Path, tables: Iterable[str], *files: Path) -> None:

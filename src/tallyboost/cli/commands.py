@@ -19,6 +19,9 @@ Data = Annotated[
 Params = Annotated[
     list[str] | None, Option(metavar="NAME=VALUE", help="An XGBoost parameter; can be repeated.")
 ]
+MemoryLimit = Annotated[
+    str | None, Option(metavar="SIZE", help="Such as 2GB; without it, what is free.")
+]
 Quiet = Annotated[bool, Option("--quiet", help="Print only warnings and errors.")]
 
 
@@ -53,13 +56,18 @@ def train(
         list[str] | None,
         Option(metavar="COLUMN", help="Categories, whatever they look like; can be repeated."),
     ] = None,
+    memory_limit: MemoryLimit = None,
+    cache_dir: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Where to keep what does not fit in memory.")
+    ] = None,
     quiet: Quiet = False,
 ) -> None:
     """Train a model. The objective follows the label unless --param objective=... is given."""
-    from tallyboost.cli import fitting
+    from tallyboost.cli import arguments, fitting
 
     roles = fitting.Roles(label, weight, upper, qid, ignore or [], categorical or [])
-    fitting.fit(data, valid, out, roles, param or [], rounds, early_stopping, quiet=quiet)
+    budget = arguments.parse_budget(memory_limit, cache_dir)
+    fitting.fit(data, valid, out, roles, param or [], rounds, early_stopping, budget, quiet=quiet)
 
 
 @app.command()
@@ -68,9 +76,12 @@ def predict(
     data: Data,
     out: Annotated[Path, Option(metavar="FILE", help="The predictions: .csv or .parquet.")],
     param: Params = None,
+    memory_limit: MemoryLimit = None,
     quiet: Quiet = False,
 ) -> None:
     """Write a prediction for each row of DATA, in order."""
-    from tallyboost.cli import predicting
+    from tallyboost.cli import arguments, predicting
 
-    predicting.predict(model, data, out, param or [], quiet=quiet)
+    predicting.predict(
+        model, data, out, param or [], arguments.parse_budget(memory_limit), quiet=quiet
+    )

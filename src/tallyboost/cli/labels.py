@@ -46,12 +46,25 @@ def complete(column: pa.ChunkedArray, description: str) -> pa.ChunkedArray:
     return column
 
 
-def _guess(values: list[Any], n_rows: int, numeric: bool, description: str) -> tuple[str, str]:
-    if numeric and not all(isinstance(value, int) for value in values):
-        return "reg:squarederror", "has fractions"
+def _distinct(label: pa.ChunkedArray) -> tuple[NDArray[Any], bool]:
+    """In order, and whether any has a fraction. Amounts may be too many to list in Python."""
+    if not is_numeric(label.type):
+        return np.array(label.unique().sort().to_pylist(), object), False
+    values = np.sort(label.to_numpy())
+    values = values[np.append(True, values[1:] != values[:-1])]
+    is_float = values.dtype.kind == "f"
+    return values, is_float and not (np.isfinite(values) & (np.floor(values) == values)).all()
+
+
+def _listed(values: NDArray[Any], has_fractions: bool = False) -> list[Any]:
+    items: list[Any] = values.tolist()
+    return list(map(int, items)) if values.dtype.kind == "f" and not has_fractions else items
+
+
+def _guess(values: NDArray[Any], n_rows: int, numeric: bool, description: str) -> tuple[str, str]:
     repeats = n_rows >= ROWS_PER_CLASS * len(values)
     if len(values) <= 2:
-        return "binary:logistic", f"has only {' and '.join(map(repr, values))}"
+        return "binary:logistic", f"has only {' and '.join(map(repr, _listed(values)))}"
     if numeric and not (repeats and len(values) <= MOST_CLASSES):
         return "reg:squarederror", f"has {len(values):,} different numbers"
     if not repeats and len(values) > MOST_CLASSES:
@@ -63,18 +76,21 @@ def _guess(values: list[Any], n_rows: int, numeric: bool, description: str) -> t
 
 
 def choose_task(label: pa.ChunkedArray, objective: str | None, description: str) -> Task:
-    values, numeric = label.unique().sort().to_pylist(), is_numeric(label.type)
-    if label.type == pa.float64() and all(value.is_integer() for value in values):
-        values = sorted(set(map(int, values)))
+    (values, has_fractions), numeric = _distinct(label), is_numeric(label.type)
     if objective is None:
-        objective, finding = _guess(values, len(label), numeric, description)
+        objective, finding = (
+            ("reg:squarederror", "has fractions")
+            if has_fractions
+            else _guess(values, len(label), numeric, description)
+        )
         reason = f"as the label {finding}; --param objective=... overrides it"
     else:
         objective, reason = find_objective(objective).name, "as given"
     if objective.startswith("multi:"):
         if len(values) < 2:
-            raise XGBoostError(f"{description} is always {values[0]!r}; {objective} needs classes.")
-        return Task(objective, values, reason)
+            [only] = _listed(values, has_fractions)
+            raise XGBoostError(f"{description} is always {only!r}; {objective} needs classes.")
+        return Task(objective, _listed(values, has_fractions), reason)
     shares = numeric and values[0] >= 0 and values[-1] <= 1 and objective != "binary:hinge"
     if objective.startswith("binary:") and not shares:
         if len(values) > 2:
@@ -82,7 +98,7 @@ def choose_task(label: pa.ChunkedArray, objective: str | None, description: str)
                 f"{description} has {len(values):,} different values, but {objective} takes two. "
                 "Use multi:softprob for classes, or reg:squarederror for amounts."
             )
-        return Task(objective, values, reason)
+        return Task(objective, _listed(values, has_fractions), reason)
     return Task(objective, None, reason)
 
 

@@ -1,6 +1,10 @@
 """What `tallyboost predict` does."""
 
+import contextlib
 import json
+import re
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +20,17 @@ from tallyboost.cli import features
 from tallyboost.cli.arguments import check_output, parse_params
 from tallyboost.cli.console import say
 from tallyboost.errors import XGBoostError
-from tallyboost.files import replace_file
+from tallyboost.files import replacing
 from tallyboost.matrix import DMatrix
 from tallyboost.model.attributes import CLASSES, MISSING
 from tallyboost.params import Params
-from tallyboost.tables.readers import read_table
+from tallyboost.storage.budget import Budget
+from tallyboost.tables.readers import stream_table
 
 # Spreadsheets run a cell that starts like this as a formula, even in quotes.
 _FORMULA = r"^([\t\r\n]|\s*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}])"
 _SIGNED_NUMBER = r"^[-+]\d+(\.\d+)?$"
+_EXAMPLES = re.compile(r": | \(such as \[.*?\]\)(?:, |\.$)")
 
 
 def _stored(booster: Booster, attribute: str) -> Any:
@@ -69,36 +75,51 @@ def _as_table(booster: Booster, outputs: NDArray[np.float32]) -> pa.Table:
     return pa.table(columns)
 
 
-def _write_csv(table: pa.Table, sink: pa.NativeFile) -> None:
+def _without_formulas(table: pa.Table) -> pa.Table:
     """Text that a spreadsheet would run gets an apostrophe before it, which keeps it text."""
     if (text := table[0]).type == pa.string():
         harmless = pc.match_substring_regex(text, _SIGNED_NUMBER)
         text = pc.if_else(harmless, text, pc.replace_substring_regex(text, _FORMULA, r"'\1"))
         table = table.set_column(0, table.column_names[0], text)
-    pyarrow.csv.write_csv(table, sink)
+    return table
 
 
-WRITERS = {".csv": _write_csv, ".parquet": pyarrow.parquet.write_table}
+def _predictions(booster: Booster, data: str, batch_bytes: int) -> Iterator[pa.Table]:
+    """A warning that several batches give, if with other examples, is shown once."""
+    wanted, missing, shown = _features_of(booster), _stored(booster, MISSING), set[str]()
+    rounds = 0 if booster.attr("best_iteration") is None else booster.best_iteration + 1
+    step = batch_bytes // (16 * max(booster._state.params.num_class, 2)) + 1  # rows of output
+    for batch in stream_table(data, batch_bytes, categorical=wanted.text, columns=wanted.names):
+        table = features.select(batch.table, wanted, data)
+        for start in range(0, table.shape[0], step):
+            with warnings.catch_warnings(record=True) as caught:
+                matrix = DMatrix(table[start : start + step], missing=missing)
+                outputs = booster.predict(matrix, iteration_range=(0, rounds), strict_shape=True)
+            for warning in caught:
+                if not (topics := set(_EXAMPLES.split(str(warning.message)))) <= shown:
+                    shown |= topics
+                    warnings.warn(warning.message, stacklevel=1)
+            yield _as_table(booster, outputs)
 
 
-def predict(model: Path, data: str, out: Path, settings: list[str], *, quiet: bool) -> None:
+WRITERS = {".csv": pyarrow.csv.CSVWriter, ".parquet": pyarrow.parquet.ParquetWriter}
+
+
+def predict(
+    model: Path, data: str, out: Path, settings: list[str], budget: Budget, *, quiet: bool
+) -> None:
     params = parse_params(settings)
     if unused := set(params) - {"device", "nthread"}:
         raise XGBoostError(f"predict takes --param device and nthread only, not {min(unused)}.")
     check_output(out, [data], model)
-    if out.suffix.lower() not in WRITERS:
+    if (suffix := out.suffix.lower()) not in WRITERS:
         raise XGBoostError(f"--out {out} must end in {' or '.join(WRITERS)}.")
     booster = Booster(params, model_file=model)
-    wanted = _features_of(booster)
-    loaded = read_table(data, categorical=wanted.text, columns=wanted.names)
-    rounds = 0 if booster.attr("best_iteration") is None else booster.best_iteration + 1
-    outputs = booster.predict(
-        DMatrix(features.select(loaded.table, wanted, data), missing=_stored(booster, MISSING)),
-        iteration_range=(0, rounds),
-        strict_shape=True,
-    )
-    sink = pa.BufferOutputStream()
-    WRITERS[out.suffix.lower()](_as_table(booster, outputs), sink)
-    replace_file(out, sink.getvalue().to_pybytes())
+    writer, n_rows = None, 0
+    with replacing(out) as file, contextlib.ExitStack() as stack:
+        for table in _predictions(booster, data, budget.batch_bytes):
+            writer = writer or stack.enter_context(WRITERS[suffix](file, table.schema))
+            writer.write_table(_without_formulas(table) if suffix == ".csv" else table)
+            n_rows += len(table)
     if not quiet:
-        say(f"Saved {out}: {len(outputs):,} rows.")
+        say(f"Saved {out}: {n_rows:,} rows.")
