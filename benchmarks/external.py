@@ -67,7 +67,12 @@ def host(rows=16_000_000, columns=200, rounds=8):
     holdout, times = [part.get() for part in make_batch(cupy, 999, 100_000, columns)], {}
     for library in (tallyboost, xgboost):
         start = time.perf_counter()
-        batches = iterate(library, lambda k: make_batch(cupy, k, rows // 16, columns), 16)
+        batches = iterate(
+            library,
+            lambda k: make_batch(cupy, k, rows // 16, columns),
+            16,
+            min_cache_page_bytes=256 << 20,  # or XGBoost makes one page and keeps it on the device
+        )
         matrix = library.ExtMemQuantileDMatrix(batches, cache_host_ratio=1.0)
         print(f"{library.__name__}: matrix in {time.perf_counter() - start:.1f} s")
         for name, sampling in {"all rows": {}, "sampled": SAMPLED}.items():

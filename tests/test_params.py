@@ -8,7 +8,7 @@ from support import fit, make_table
 
 import tallyboost as tb
 from tallyboost.backends.devices import count_gpus
-from tallyboost.params import Params
+from tallyboost.params import Params, parse
 
 DATA, LABEL = make_table(task="classes")
 
@@ -81,3 +81,8 @@ def test_the_reference_page_lists_the_parameters_as_declared():
     docs = Path(__file__).parents[1] / "docs"
     table = runpy.run_path(str(docs / "parameter_table.py"))["parameter_table"]()
     assert table in (docs / "parameters.md").read_text(encoding="utf-8")
+
+
+def test_nthread_wins_over_n_jobs():
+    for given in ([("nthread", 4), ("n_jobs", -1)], [("n_jobs", -1), ("nthread", 4)]):
+        assert parse(given) == ({"nthread": 4}, [])

@@ -7,9 +7,18 @@ from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.grower import Stock
 from tallyboost.formulas.bundles import Work
 from tallyboost.formulas.layouts import take_pair
-from tallyboost.formulas.primitives import Array
+from tallyboost.formulas.primitives import Array, Int, at
 from tallyboost.pages import gathering
 from tallyboost.pages.feed import Feed
+
+
+def _list_kept(_: Int, __: Int, kept: Array, rows: Array) -> None:
+    """Ends `rows` with their count. It has no branch for a random mask to mislead."""
+    count = 0
+    for row in range(len(kept)):
+        rows[at(count)] = row
+        count += kept[row]
+    rows[-1] = count
 
 
 class SampledPage:
@@ -21,7 +30,9 @@ class SampledPage:
         feed, backend, form = self._feed, self._feed.backend, self._feed.shelf.form
         picks, count = [], 0
         for index, work in enumerate(works):
-            rows = np.flatnonzero(backend.to_host(work.kept).view(bool)).astype(np.int32)
+            listed = self._host.scratch("kept rows", (len(work.kept) + 2,), np.int32)
+            self._host.launch(_list_kept, 1, backend.to_host(work.kept), listed)
+            rows = listed[: listed[-1]].copy()
             picks.append(gathering.Pick(index, rows, count))
             count += len(rows)
         page = source = gathering.gather(feed.shelf, picks, self._host, self._host.scratch)
