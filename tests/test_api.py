@@ -1,6 +1,6 @@
 """Our public names and signatures against the installed XGBoost's.
 
-Whatever differs must be listed here, and named in docs/compatibility.md.
+Whatever differs must be listed here, and named in docs/compatibility.md or docs/dask.md.
 """
 
 import importlib
@@ -12,9 +12,10 @@ import pytest
 import xgboost
 
 MODULES = ["", ".core", ".training", ".callback", ".sklearn", ".plotting", ".config", ".collective"]
-ABSENT_MODULES = {"dask", "interpret", "spark", "tracker", "compat", "data", "libpath", "testing"}
+MODULES += [".dask"]
+ABSENT_MODULES = {"interpret", "spark", "tracker", "compat", "data", "libpath", "testing"}
 ABSENT = {"interpret", "DataIter.get_callbacks", "DataIter.proxy", "DataIter.reraise"}
-ABSENT |= {"RabitTracker", "CommunicatorContext", "Config", "init", "finalize", "signal_error"}
+ABSENT |= {"RabitTracker", "CommunicatorContext", "init", "finalize", "signal_error"}
 ABSENT |= {
     "XGBClassifierMixIn",
     "XGBRegressorMixIn",
@@ -22,11 +23,13 @@ ABSENT |= {
     "QuantileDMatrix.ref",
     "ExtMemQuantileDMatrix.ref",
 }
+ABSENT |= {"Config.get_comm_config", "Config.update_worker_args"}
 ABSENT |= {"mknfold", "mkgroupfold", "groups_to_rows", "ltr_metric_decorator"}
 ABSENT |= {"get_model_categories", "pick_ref_categories", "SingleBatchInternalIter"}
 ABSENT |= {"c_array", "ctypes2buffer", "ctypes2numpy", "require_keyword_args"}
 ABSENT |= {"config_doc", "xgboost_model_doc", "IterRange", "PredtT", "TDoc"}
-MANUAL = (Path(__file__).parents[1] / "docs/compatibility.md").read_text()
+DOCS = Path(__file__).parents[1] / "docs"
+MANUAL = (DOCS / "compatibility.md").read_text() + (DOCS / "dask.md").read_text()
 
 
 def public(module):

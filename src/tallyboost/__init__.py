@@ -15,6 +15,7 @@ __version__ = "0.1.0"
 
 _ON_FIRST_USE = {
     "core": ["build_info"],
+    "dask": [],
     "training": ["cv"],
     "plotting": ["plot_importance", "plot_learning_curve", "plot_tree", "to_graphviz"],
     "sklearn": [

@@ -1,6 +1,7 @@
 """How the ranks of one fit talk to each other. One machine is a communicator of one."""
 
 from tallyboost.collective.communicator import Communicator, current, using
+from tallyboost.collective.limits import Config
 from tallyboost.collective.operations import (
     Op,
     allreduce,
@@ -14,6 +15,7 @@ from tallyboost.collective.operations import (
 
 __all__ = [
     "Communicator",
+    "Config",
     "Op",
     "allreduce",
     "broadcast",

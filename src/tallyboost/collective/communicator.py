@@ -25,6 +25,10 @@ class Communicator:
         """The element-wise sum over ranks."""
         return np.sum(self.allgather(sums.copy()), axis=0)
 
+    def show(self, text: str) -> None:
+        """Prints where the user will see it."""
+        print(text, end="", flush=True)
+
 
 SOLO = Communicator()
 _current: ContextVar[Communicator] = ContextVar("communicator", default=SOLO)

@@ -51,8 +51,8 @@ def get_processor_name() -> str:
 
 
 def communicator_print(msg: Any) -> None:
-    """Prints on this rank's standard output, in one write so that ranks do not mix their lines."""
-    print(f"{str(msg).strip()}\n", end="", flush=True)
+    """Prints a line in one write, so that ranks do not mix theirs; under Dask, on the client."""
+    current().show(f"{str(msg).strip()}\n")
 
 
 def broadcast(data: Item, root: int) -> Item:

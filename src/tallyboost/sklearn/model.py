@@ -33,6 +33,14 @@ class _Witness(TrainingCallback):
         return False
 
 
+def as_booster(xgb_model: Earlier) -> Booster | None:
+    if xgb_model is None or isinstance(xgb_model, Booster):
+        return xgb_model
+    if isinstance(xgb_model, Fitted):
+        return xgb_model.get_booster()
+    return Booster(model_file=xgb_model)
+
+
 def _warn_of_new_objective(earlier: Booster, start: Booster) -> None:
     """An estimator names an objective even if its user did not."""
     former, params = earlier._state.params.objective, start._state.params
@@ -76,10 +84,7 @@ class XGBModel(Fitted):
 
     def _fit(self, parts: list[Part], verbose: bool | int | None, xgb_model: Earlier) -> Self:
         with self._verbosity():
-            earlier = xgb_model.get_booster() if isinstance(xgb_model, Fitted) else xgb_model
-            if earlier is not None and not isinstance(earlier, Booster):
-                earlier = Booster(model_file=earlier)
-            start, parts = self._prepare(self._training_params(), parts, earlier)
+            start, parts = self._prepare(self._training_params(), parts, as_booster(xgb_model))
             dtrain, *evals = self._matrices(parts, start)
             callbacks = list(self.callbacks or ())
             if verbose is True and len(parts) == 1:  # a pipeline's fits print no lines unasked
@@ -114,9 +119,12 @@ class XGBModel(Fitted):
             missing=self._missing(start),
             enable_categorical=self.enable_categorical,
         )
+        return self._with_held_out(matrices, params.seed)
+
+    def _with_held_out(self, matrices: list[DMatrix], seed: int) -> list[DMatrix]:
         if self.validation_fraction is None:
             return matrices
-        rest, held = hold_out(matrices[0], self.validation_fraction, params.seed, self._stratifies)
+        rest, held = hold_out(matrices[0], self.validation_fraction, seed, self._stratifies)
         return [*(rest if matrix is matrices[0] else matrix for matrix in matrices), held]
 
     def _evaluate(self, metric: Function, predictions: Any, matrix: DMatrix) -> float:

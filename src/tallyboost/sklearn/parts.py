@@ -8,6 +8,7 @@ from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix, QuantileDMatrix
 from tallyboost.params import Params
 from tallyboost.tables.arrays import is_on_gpu
+from tallyboost.training.loop import bins_suffice
 
 
 class Part(NamedTuple):
@@ -53,8 +54,7 @@ def build_matrices(
 ) -> list[DMatrix]:
     """Bins alone where those will do. `training` has the options of the training matrix only."""
     options["nthread"] = params.nthread
-    by_bins = params.booster != "gblinear" and params.tree_method not in ("approx", "exact")
-    if keep_values or params.updater or not by_bins:
+    if keep_values or not bins_suffice(params):
         first = DMatrix(**parts[0]._asdict(), **training, **options)
         return map_parts(parts, first, lambda part, _: DMatrix(**part._asdict(), **options))
     if params.wanted_device != "cpu" and count_gpus():

@@ -9,6 +9,7 @@ from tallyboost.callback.base import Evals, EvalsLog, Model
 from tallyboost.callback.display import default_display
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
+from tallyboost.params import Params
 
 
 def check_arguments(dtrain: DMatrix, num_boost_round: int) -> None:
@@ -41,6 +42,12 @@ def warn_if_too_light(booster: Booster, dtrain: DMatrix) -> None:
             )
 
 
+def bins_suffice(params: Params) -> bool:
+    """Whether a new model can train on a `QuantileDMatrix`."""
+    by_bins = params.booster != "gblinear" and params.tree_method not in ("approx", "exact")
+    return by_bins and not params.updater
+
+
 def may_draw(booster: Booster) -> bool:
     verbosity = booster._state.params.verbosity
     return bool(config.current.get().verbosity if verbosity is None else verbosity)
@@ -53,10 +60,11 @@ def run_rounds(
     hooks: CallbackContainer,
     dtrain: DMatrix,
     evals: Evals | None,
+    first: int = 0,
 ) -> bool:
     """Whether a callback stopped them."""
     try:
-        for epoch in range(rounds):
+        for epoch in range(first, rounds):
             if hooks.before_iteration(model, epoch, dtrain, evals):
                 return True
             update(model, epoch)
@@ -68,6 +76,48 @@ def run_rounds(
                 callback.close()
         raise
     return False
+
+
+def first_booster(
+    params: Parameters,
+    dtrain: DMatrix,
+    evals: Evals,
+    xgb_model: Booster | ModelFile | None,
+    rounds: int,
+) -> Booster:
+    booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], model_file=xgb_model)
+    if rounds > 0:  # they would hide the new rounds from whoever predicts up to the best
+        booster.set_attr(best_iteration=None, best_score=None)
+    return booster
+
+
+def complete(
+    booster: Booster,
+    hooks: CallbackContainer,
+    dtrain: DMatrix,
+    evals: Evals,
+    obj: CustomObjective | None,
+    rounds: int,
+    first: int = 0,
+) -> Booster:
+    """Trains to the end, with a booster and hooks that have been through `first` rounds."""
+    try:
+        booster = booster if first else hooks.before_training(booster)
+        run_rounds(
+            booster,
+            lambda model, epoch: model.update(dtrain, epoch, obj),
+            rounds,
+            hooks,
+            dtrain,
+            evals,
+            first,
+        )
+        booster._state.begin(dtrain._dataset, estimate=obj is None)  # in case no round ran
+    finally:
+        booster.reset()
+    booster = hooks.after_training(booster)
+    warn_if_too_light(booster, dtrain)
+    return booster.reset()
 
 
 def train(
@@ -96,9 +146,7 @@ def train(
     check_arguments(dtrain, num_boost_round)
     evals, callbacks = list(evals or ()), list(callbacks or ())
     _check_evals(evals)
-    booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], model_file=xgb_model)
-    if num_boost_round > 0:  # they would hide the new rounds from whoever predicts up to the best
-        booster.set_attr(best_iteration=None, best_score=None)
+    booster = first_booster(params, dtrain, evals, xgb_model, num_boost_round)
     if verbose_eval:
         verbose = verbose_eval if evals else None
         callbacks += default_display(
@@ -108,20 +156,7 @@ def train(
         callbacks.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
     hooks = CallbackContainer(callbacks, custom_metric, output_margin=obj is not None)
     try:
-        booster = hooks.before_training(booster)
-        run_rounds(
-            booster,
-            lambda model, epoch: model.update(dtrain, epoch, obj),
-            num_boost_round,
-            hooks,
-            dtrain,
-            evals,
-        )
-        booster._state.begin(dtrain._dataset, estimate=obj is None)  # in case no round ran
+        return complete(booster, hooks, dtrain, evals, obj, num_boost_round)
     finally:
-        booster.reset()
         if evals_result is not None:
             evals_result.update(hooks.history)
-    booster = hooks.after_training(booster)
-    warn_if_too_light(booster, dtrain)
-    return booster.reset()

@@ -1,0 +1,8 @@
+import pytest
+from clusters import open_cluster
+
+
+@pytest.fixture(scope="session")
+def client():
+    with open_cluster(3) as client:
+        yield client
