@@ -13,8 +13,8 @@ import xgboost
 
 MODULES = ["", ".core", ".training", ".callback", ".sklearn", ".plotting", ".config", ".collective"]
 MODULES += [".dask"]
-ABSENT_MODULES = {"interpret", "spark", "tracker", "compat", "data", "libpath", "testing"}
-ABSENT = {"interpret", "DataIter.get_callbacks", "DataIter.proxy", "DataIter.reraise"}
+ABSENT_MODULES = {"spark", "tracker", "compat", "data", "libpath", "testing"}
+ABSENT = {"DataIter.get_callbacks", "DataIter.proxy", "DataIter.reraise"}
 ABSENT |= {"RabitTracker", "CommunicatorContext", "init", "finalize", "signal_error"}
 ABSENT |= {
     "XGBClassifierMixIn",

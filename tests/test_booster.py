@@ -158,11 +158,14 @@ def test_leaves_are_the_same_from_a_quantile_matrix_and_in_any_range(device):
 def test_predictions_that_cannot_be_given_are_refused():
     data, label = make_table()
     booster, matrix = fit(data, label), tb.DMatrix(data)
-    for name in ("pred_contribs", "approx_contribs", "pred_interactions"):
-        with pytest.raises(tb.XGBoostError, match="not supported yet"):
-            booster.predict(matrix, **{name: True})
-    with pytest.raises(tb.XGBoostError, match="not both"):
-        booster.predict(matrix, pred_leaf=True, output_margin=True)
+    for names, complaint in {
+        ("pred_leaf", "output_margin"): "pred_leaf cannot",
+        ("pred_leaf", "pred_contribs"): "pred_leaf cannot",
+        ("pred_contribs", "pred_interactions"): "not both",
+        ("pred_interactions", "approx_contribs"): "pred_contribs alone",
+    }.items():
+        with pytest.raises(tb.XGBoostError, match=complaint):
+            booster.predict(matrix, **dict.fromkeys(names, True))
 
 
 def test_indexes_mean_what_they_do_in_xgboost():

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from tallyboost import callback, collective
+from tallyboost import callback, collective, interpret
 from tallyboost.booster import Booster
 from tallyboost.config import config_context, get_config, set_config
 from tallyboost.errors import XGBoostError
@@ -28,7 +28,15 @@ _ON_FIRST_USE = {
     ],
 }
 _HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
-__all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError", "callback", "collective"]
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "QuantileDMatrix",
+    "XGBoostError",
+    "callback",
+    "collective",
+    "interpret",
+]
 __all__ += ["DataIter", "DeviceQuantileDMatrix", "ExtMemQuantileDMatrix"]
 __all__ += ["config_context", "get_config", "set_config", "train", *_HOMES]
 

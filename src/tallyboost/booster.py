@@ -16,6 +16,7 @@ from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_back
 from tallyboost.boosting import metrics, prediction, selection
 from tallyboost.boosting.attributes import Attributes
 from tallyboost.boosting.custom import as_pairs
+from tallyboost.boosting.explaining.explainer import Explainer
 from tallyboost.boosting.methods import dart
 from tallyboost.boosting.state import State
 from tallyboost.categories import Categories
@@ -172,17 +173,21 @@ class Booster(Attributes, Inspection):
 
         `iteration_range` is a half-open range of rounds, in which a stop of 0 means the end.
         `pred_leaf` gives the leaf that each row reaches in each tree. With `training`, DART leaves
-        out the trees that the next round drops.
+        out the trees that the next round drops. `pred_contribs` adds an axis of SHAP values, one
+        for each feature and then the bias, and `pred_interactions` adds two.
         """
         state, dataset = self._state, _dataset_of(data, "data")
-        if pred_contribs or approx_contribs or pred_interactions:
+        explains = pred_contribs or pred_interactions
+        if pred_leaf and (output_margin or explains):
             raise XGBoostError(
-                "SHAP values (pred_contribs, approx_contribs, pred_interactions) are not supported "
-                "yet."
+                "pred_leaf cannot be asked for together with margins or their parts."
             )
-        if pred_leaf and output_margin:
-            raise XGBoostError("Ask for one of pred_leaf and output_margin, not both.")
-        is_plain = tuple(iteration_range) == (0, 0) and validate_features and not pred_leaf
+        if approx_contribs and not pred_contribs:
+            raise XGBoostError("approx_contribs goes with pred_contribs alone.")
+        if pred_contribs and pred_interactions:
+            raise XGBoostError("Ask for one of pred_contribs and pred_interactions, not both.")
+        is_whole = tuple(iteration_range) == (0, 0) and validate_features
+        is_plain = is_whole and not (pred_leaf or explains)
         with state.lock:
             session = state.session_following(dataset)
             if session is not None and is_plain:
@@ -196,13 +201,21 @@ class Booster(Attributes, Inspection):
             model.forest = dart.without_dropped(model.forest, state.params)
             state.dropped_in = model.n_rounds
         forest = selection.in_range(model, iteration_range, state.params)
-        backend = self._backend_for(dataset.device, dataset.n_rows * len(forest.sizes))
+        work = dataset.n_rows * (len(forest.nodes) // 8 if explains else len(forest.sizes))
+        backend = self._backend_for(dataset.device, work)
         reading = Reading(model.schema, model.feature_names if validate_features else None)
         with dataset.lock:
             dataset.make_room(backend, len(model.base_score))
             pages, ranges = dataset.pages(reading, forest, backend), dataset.ranges
         if pred_leaf:
             return prediction.predict_leaves(model, forest, pages, ranges, strict_shape, backend)
+        if explains:
+            explainer = Explainer(
+                model, forest, backend, pairs=pred_interactions, approximate=approx_contribs
+            )
+            values = explainer.explain(pages, ranges, dataset.info.base_margin)
+            values = values if pred_interactions else values[:, :, 0]
+            return values if strict_shape or values.shape[1] > 1 else values[:, 0]
         parts = prediction.predict(
             model, forest, pages, ranges, dataset.info.base_margin, output_margin, backend
         )

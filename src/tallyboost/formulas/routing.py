@@ -46,15 +46,21 @@ def child_for(route: Any, code: Int, sets: Array) -> Int:
 
 
 @compiled
+def is_below(node: Any, value: Real) -> Int:
+    """Whether a value goes left at a numeric split."""
+    return (value < bits_float(node[3])) | ((value != value) & ((node[2] & 1) == 1))
+
+
+@compiled
 def step_down(walk: Walk, node: Any, value: Real) -> Int:
     """`node` is its four words, and `value` that of its feature, `node[2] >> 2`."""
     left, right, feature, threshold = node
-    below = value < bits_float(threshold)
+    goes_left = is_below(node, value)
     if feature & 2:  # as in XGBoost, a fraction is dropped and what is no category goes left
         category = f32(i32(value)) if (value >= f32(0)) & (value < f32(MAX_CODE)) else f32(-1)
         found = count_up_to(walk.sets, threshold + 1, i64(walk.sets[at(threshold)]), category)
-        below = (value == value) & ((found == 0) | (walk.sets[at(threshold + found)] != category))
-    goes_left = below | ((value != value) & ((feature & 1) == 1))
+        is_other = (found == 0) | (walk.sets[at(threshold + found)] != category)
+        goes_left = is_other if value == value else goes_left
     return either(goes_left, left, right)
 
 

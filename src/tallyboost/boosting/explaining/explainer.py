@@ -1,0 +1,150 @@
+"""Each feature's part in a margin, worked out for a block of rows at a time."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.backends.base import Backend, divide_up
+from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.boosting.explaining.paths import Survey
+from tallyboost.boosting.prediction import first_margins, intercept_of, staged
+from tallyboost.errors import XGBoostError
+from tallyboost.formulas import contributions, shapley
+from tallyboost.formulas.bundles import Batch, Coded
+from tallyboost.formulas.primitives import Array
+from tallyboost.formulas.shapley import LANES, LEVEL, POINTS, Bands, Grove, Paths
+from tallyboost.model.ensemble import Ensemble
+from tallyboost.model.forest import Forest
+from tallyboost.pages.dataset import Pages
+from tallyboost.tables.info import Floats
+
+GROVE_NODES = 1 << 20  # whose table takes 64 MB a walk
+MOST_STRANDS, STRAND_NODES = 64, 512
+
+
+@functools.cache
+def _gauss_rule(path_length: int) -> NDArray[np.float64]:
+    points, weights = np.polynomial.legendre.leggauss(POINTS * divide_up(path_length, 2 * POINTS))
+    return np.column_stack([(points + 1) / 2, weights / 2])
+
+
+class Explainer:
+    """How trees are grouped and summed depends on the model alone, so the bits do too."""
+
+    def __init__(
+        self, model: Ensemble, forest: Forest, backend: Backend, *, pairs: bool, approximate: bool
+    ) -> None:
+        self._model, self._forest, self._backend = model, forest, backend
+        self._approximate, self._n_targets = approximate, len(model.base_score)
+        self._shape = self._n_targets, model.n_features + 1 if pairs else 1, model.n_features + 1
+        self._survey = survey = Survey(forest, model.n_features, CpuBackend(backend.n_threads))
+        self._walk, self._paths = (
+            staged(forest.walk, backend),
+            Paths(*map(backend.adopt, survey.paths)),
+        )
+        used = survey.used if model.linear is None else np.arange(model.n_features)
+        self._used, self._n_levels = backend.adopt(used), int(forest.walk.depths.max(initial=0)) + 1
+        self._n_cells = len(used) * (len(used) + 1) // 2 if pairs else len(used)
+
+    def _strands(self, n_nodes: int) -> int:
+        return int(np.clip(n_nodes // max(STRAND_NODES, 4 * self._n_cells), 1, MOST_STRANDS))
+
+    def _groves(self, target: int) -> Iterator[Grove]:
+        """Each overwrites the last."""
+        backend, sizes = self._backend, self._forest.sizes
+        all_trees = self._survey.trees_of(target)
+        all_trees = all_trees[self._survey.lengths[all_trees] > 0]
+        edges = np.flatnonzero(np.diff(np.cumsum(sizes[all_trees]) // GROVE_NODES)) + 1
+        for trees in np.split(all_trees, edges) if len(all_trees) else ():
+            rule = _gauss_rule(int(self._survey.lengths[trees].max()))
+            starts = np.append(0, np.cumsum(sizes[trees]))
+            grove = Grove(
+                backend.stage("trees", trees),
+                backend.stage("tree starts", starts),
+                backend.scratch("edges", (4 * len(rule) * int(starts[-1]),), np.int32),
+                backend.stage("rule", rule),
+                target,
+                min(self._strands(starts[-1]), len(trees)),
+            )
+            largest = int(sizes[trees].max())
+            backend.each(shapley.tabulate, len(trees), largest, self._walk, self._paths, grove)
+            yield grove
+
+    def _bands(self, n_bands: int, n_strands: int) -> Bands:
+        sizes = len(self._used) * LANES, n_strands * self._n_levels * LEVEL
+        arrays = [
+            self._backend.scratch(name, (n_bands * size,), np.float32)
+            for name, size in zip(
+                Bands._fields, (*sizes, n_strands * self._n_cells * LANES), strict=False
+            )
+        ]
+        return Bands(*arrays, len(self._used), self._n_levels, self._n_cells)  # type: ignore[call-arg]
+
+    def _fill(self, source: Batch | Coded, rows: range, result: Array) -> None:
+        backend, n_bands = self._backend, divide_up(len(rows), LANES)
+        bands, tables = self._bands(n_bands, 0), (self._walk, self._paths)
+        load = contributions.load_codes if isinstance(source, Coded) else contributions.load_values
+        backend.each(
+            load, bands.n_used, n_bands * LANES, source, rows[0], rows[-1], self._used, bands
+        )
+        backend.clear(result)
+        if self._model.linear is not None:
+            weights = backend.stage("weights", np.ascontiguousarray(self._model.linear.weights))
+            backend.each(contributions.set_term, bands.n_used, len(rows), weights, bands, result)
+        for target in range(self._n_targets):
+            if self._approximate:
+                trees = backend.stage("trees", self._survey.trees_of(target))
+                own = trees, backend.stage("means", self._survey.means(target)), target
+                backend.each(contributions.add_path, 1, len(rows), *tables, *own, bands, result)
+            for grove in () if self._approximate else self._groves(target):
+                bands = self._bands(n_bands, grove.n_strands)
+                backend.each_team(shapley.explain, n_bands * grove.n_strands, *tables, grove, bands)
+                backend.each(
+                    contributions.add_cells,
+                    bands.n_used,
+                    len(rows),
+                    grove,
+                    bands,
+                    self._used,
+                    result,
+                )
+
+    def _block_rows(self) -> int:
+        """Enough for every team, and for the tables' cost to vanish, if memory allows."""
+        n_strands = self._strands(min(len(self._forest.nodes), GROVE_NODES))
+        band = n_strands * (self._n_levels * LEVEL + self._n_cells * LANES)
+        band_bytes = 4 * (band + LANES * (len(self._used) + int(np.prod(self._shape))))
+        wanted = max(self._backend.n_teams, self._backend.pool_bytes()[0] * 4 // band_bytes)
+        return LANES * max(min(wanted, self._backend.pool_bytes()[1] // band_bytes), 1)
+
+    def _biases(self, base_margin: Floats | None, n_rows: int) -> Floats:
+        margin = np.empty((self._n_targets, n_rows), np.float32)
+        first_margins(intercept_of(self._model), base_margin, range(n_rows), margin, CpuBackend(1))
+        for target, own in enumerate(margin):
+            roots = self._forest.roots[self._survey.trees_of(target)]
+            own += self._survey.means(target)[roots].sum(dtype=np.float64)
+            own += 0 if self._model.linear is None else self._model.linear.weights[-1, target]
+        return margin.T
+
+    def explain(self, pages: Pages, ranges: list[range], base_margin: Floats | None) -> Floats:
+        """[row, target, 1 or feature + 1, feature + 1], on the host."""
+        backend, step = self._backend, self._block_rows()
+        biases = self._biases(base_margin, ranges[-1].stop)
+        result, done = np.empty((len(biases), *self._shape), np.float32), 0
+        sources = (zip(itertools.repeat(r), page) for r, page in zip(ranges, pages, strict=True))
+        for page_rows, source in itertools.chain.from_iterable(sources):
+            if isinstance(source, Coded) and self._model.linear is not None:
+                raise XGBoostError("A gblinear model cannot read a QuantileDMatrix; use a DMatrix.")
+            rows = range(len(page_rows) if isinstance(source, Coded) else source.n_rows)
+            for block in (rows[first : first + step] for first in rows[::step]):
+                own, done = result[done : done + len(block)], done + len(block)
+                if backend.device == "cpu":
+                    self._fill(source, block, own)
+                else:
+                    self._fill(source, block, away := backend.scratch("parts", own.shape, "f4"))
+                    own[...] = backend.to_host(away)
+        result[:, :, -1, -1] = biases
+        return result

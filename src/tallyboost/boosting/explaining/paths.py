@@ -1,0 +1,103 @@
+"""What SHAP values need of a forest, whatever the rows: each edge's share, and each node's mean."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.errors import XGBoostError
+from tallyboost.formulas.bundles import ALL_TARGETS, Walk
+from tallyboost.formulas.primitives import Array, Int, f32, f64, float_bits, i64
+from tallyboost.formulas.routing import leaf_value
+from tallyboost.formulas.shapley import Paths
+from tallyboost.model.forest import Forest
+
+
+def _link(
+    tree: Int, _: Int, walk: Walk, covers: Array, places: Array, paths: Paths, order: Array,
+    counts: Array,
+) -> None:  # fmt: skip
+    """Lists a tree's nodes level by level in `order`. `counts` are [tree, 2]: those nodes, and the
+    most features on one path."""
+    root, links, shares = i64(walk.roots[tree]), paths.links, paths.shares
+    order[root], links[4 * root], done, count = root, -1, 0, 1
+    while done < count:
+        node, done = order[root + done], done + 1
+        if walk.nodes[4 * node] == node:
+            continue
+        place, above, match, level, n_features = (
+            places[walk.nodes[4 * node + 2] >> 2],
+            node,
+            -1,
+            0,
+            1,
+        )
+        while above != root:
+            match = above if match < 0 and links[4 * above + 2] == place else match
+            level, n_features = level + (match >= 0), n_features + (links[4 * above + 1] == 0)
+            above = links[4 * above]
+        counts[tree, 1] = max(counts[tree, 1], n_features - (match >= 0))
+        before = shares[match, 0] if match >= 0 else 1.0
+        whole = f64(covers[walk.nodes[4 * node]]) + f64(covers[walk.nodes[4 * node + 1]])
+        for side in range(2):
+            child = walk.nodes[4 * node + side]
+            share = covers[child] / whole if whole > 0 else 0.5
+            links[4 * child], links[4 * child + 1], links[4 * child + 2] = node, level, place
+            links[4 * child + 3] = float_bits(f32(share))
+            shares[child, 0], shares[child, 1] = before * share, before
+            order[root + count], count = child, count + 1
+    counts[tree, 0] = count
+
+
+def _average(
+    own: Int, _: Int, trees: Array, target: Int, walk: Walk, paths: Paths, order: Array,
+    counts: Array, means: Array,
+) -> None:  # fmt: skip
+    tree, shares = trees[own], paths.links.view(np.float32)
+    for index in range(counts[tree, 0] - 1, -1, -1):
+        node = order[walk.roots[tree] + index]
+        left, right = walk.nodes[4 * node], walk.nodes[4 * node + 1]
+        if left == node:
+            means[node] = leaf_value(walk, node, walk.targets[tree] == ALL_TARGETS, target)
+        else:
+            means[node] = means[left] + f64(shares[4 * right + 3]) * (means[right] - means[left])
+
+
+class Survey:
+    """`used` are the features that are split on, and `lengths` each tree's most on one path."""
+
+    def __init__(self, forest: Forest, n_features: int, host: CpuBackend) -> None:
+        self._walk, self._host, n_nodes = forest.walk, host, len(forest.nodes)
+        covers = np.ascontiguousarray(forest.nodes["cover"])
+        if not (np.isfinite(covers) & (covers >= 0)).all():
+            raise XGBoostError(
+                "SHAP values need covers, but the model has a negative or absent one."
+            )
+        features = forest.nodes["feature"][forest.nodes["left"] >= 0]
+        is_used = np.bincount(features, minlength=n_features) > 0
+        self.used, places = np.flatnonzero(is_used), np.cumsum(is_used) - 1
+        self.paths = Paths(np.zeros(4 * n_nodes, np.int32), np.ones((n_nodes, 2)))
+        self._order, self._counts = (
+            np.empty(n_nodes, np.int32),
+            np.zeros((len(forest.sizes), 2), int),
+        )
+        host.launch(
+            _link,
+            len(forest.sizes),
+            self._walk,
+            covers,
+            places,
+            self.paths,
+            self._order,
+            self._counts,
+        )
+        self.lengths = self._counts[:, 1]
+
+    def trees_of(self, target: int) -> NDArray[np.int32]:
+        return np.flatnonzero(np.isin(self._walk.targets, [target, ALL_TARGETS])).astype(np.int32)
+
+    def means(self, target: int) -> NDArray[np.float32]:
+        """[node]: of the leaves below, by cover. Good for the target's trees, until the next call."""
+        trees, means = self.trees_of(target), self._host.scratch("means", self._order.shape, "f4")
+        tables = self._walk, self.paths, self._order, self._counts
+        self._host.launch(_average, len(trees), trees, target, *tables, means)
+        return means  # type: ignore[no-any-return]

@@ -1,0 +1,86 @@
+"""Rows into bands and their cells out again, and contributions that need no Shapley sum.
+
+A `result` is float32 [row, target, 1 or feature + 1, feature + 1]; the last feature is the bias.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tallyboost.formulas.binning import decoded_at, value_at
+from tallyboost.formulas.bundles import Walk
+from tallyboost.formulas.linear import finite
+from tallyboost.formulas.primitives import Array, Int, Real, at, compiled, f32, fma, i64, load_four
+from tallyboost.formulas.routing import step_down
+from tallyboost.formulas.shapley import LANES, Bands, Grove, Paths, pair_cell
+
+
+@compiled
+def _index(bands: Bands, place: Int, row: Int) -> Int:
+    return at((row // LANES * bands.n_used + place) * LANES + row % LANES)
+
+
+def _loader(read: Callable[..., Real]) -> Callable[..., None]:
+    @compiled
+    def load(
+        place: Int, row: Int, source: Any, first: Int, last: Int, used: Array, bands: Bands
+    ) -> None:
+        """Lanes past the `last` row repeat it."""
+        value = read(source, min(first + row, last), used[at(place)])
+        bands.values[_index(bands, place, row)] = value
+
+    return load
+
+
+load_values, load_codes = _loader(value_at), _loader(decoded_at)
+
+
+@compiled
+def _total(bands: Bands, n_strands: Int, cell: Int, row: Int) -> Real:
+    total, first = f32(0), row // LANES * n_strands
+    for item in range(first, first + n_strands):
+        total += bands.cells[at((item * bands.n_cells + cell) * LANES + row % LANES)]
+    return total
+
+
+@compiled
+def _add_own(result: Array, row: Int, target: Int, feature: Int, value: Real) -> None:
+    """Among interactions, on the diagonal."""
+    line = feature if result.shape[2] > 1 else 0
+    result[at(row), at(target), at(line), at(feature)] += value
+
+
+@compiled
+def add_cells(place: Int, row: Int, grove: Grove, bands: Bands, used: Array, result: Array) -> None:
+    """Two features share their interaction equally."""
+    feature, own = i64(used[at(place)]), _total(bands, grove.n_strands, place, row)
+    for other in range(bands.n_used if bands.n_cells > bands.n_used else 0):
+        if other != place:
+            both = _total(bands, grove.n_strands, pair_cell(place, other, bands.n_used), row)
+            index = at(row), at(grove.target), at(feature), at(used[at(other)])
+            result[index], own = fma(both, f32(0.5), result[index]), fma(both, f32(-0.5), own)
+    _add_own(result, row, grove.target, feature, own)
+
+
+@compiled
+def add_path(
+    _: Int, row: Int, walk: Walk, paths: Paths, trees: Array, means: Array, target: Int,
+    bands: Bands, result: Array,
+) -> None:  # fmt: skip
+    """Credits each split on the row's own path with its change in the mean of the leaves below."""
+    for own in range(trees.shape[0]):
+        node = i64(walk.roots[at(trees[own])])
+        while walk.nodes[at(4 * node)] != node:
+            split = load_four(walk.nodes, node)
+            place = paths.links[at(4 * split[0] + 2)]
+            child = step_down(walk, split, bands.values[_index(bands, place, row)])
+            _add_own(result, row, target, split[2] >> 2, means[at(child)] - means[at(node)])
+            node = child
+
+
+@compiled
+def set_term(feature: Int, row: Int, weights: Array, bands: Bands, result: Array) -> None:
+    """Of a linear model, whose `weights` are [feature + 1, target]."""
+    value, line = finite(bands.values[_index(bands, feature, row)]), feature
+    for target in range(result.shape[1]):
+        term = value * weights[at(feature), at(target)]
+        result[at(row), at(target), at(line if result.shape[2] > 1 else 0), at(feature)] = term

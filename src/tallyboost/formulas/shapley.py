@@ -1,0 +1,250 @@
+"""Exact SHAP values of trees, for a band of rows at a time.
+
+Let z be the share of cover that a leaf's conditions on one feature let through, and o be 1 if a row
+meets them. Feature i gets from the leaf its value times the integral, over t from 0 to 1, of
+
+    (o_i - z_i) / f_i  *  product of f_j over the path's features,    f = z + t (o - z).
+
+That is a polynomial, so a few Gauss points give it exactly. One walk over every edge serves all
+leaves: the *product* is carried down, the leaves' *sum* is carried up, and each edge credits its
+feature with a *rate* times that sum. Where a feature repeats, an edge's factor divides out the
+earlier one and its rate subtracts it. Two features interact by the product of their rates.
+
+Every row takes the same walk, so the loops over a band's lanes vectorise, or fill a warp.
+"""
+
+from typing import Any, NamedTuple
+
+from tallyboost.formulas.bundles import ALL_TARGETS, Walk
+from tallyboost.formulas.primitives import (
+    Array,
+    Int,
+    Real,
+    at,
+    bits_float,
+    compiled,
+    f32,
+    float_bits,
+    fma,
+    i64,
+    load_four,
+    team_lane,
+    team_size,
+)
+from tallyboost.formulas.routing import is_below, leaf_value, step_down
+
+LANES, POINTS = 64, 4  # rows in a band; Gauss points in one walk
+SUMS, STATES, LEVEL = 4 * LANES, 8 * LANES, 9 * LANES  # a level of the stack starts with products
+LOST, LEFT, MET = f32(0), f32(1), f32(2)  # a row failed an earlier edge of the feature, this, none
+
+
+class Paths(NamedTuple):
+    """What the edge into each node adds to its `Walk`."""
+
+    links: Array  # int32 [4 * node]: the parent; the level of the last earlier edge of its feature,
+    # or 0; that feature's place among those used; and the bits of the share of the parent's cover
+    shares: Array  # float64 [node, 2]: z after the edge, and before
+
+
+class Grove(NamedTuple):
+    """Some trees of one target, with the constants of their edges."""
+
+    trees: Array  # int32
+    starts: Array  # int64 [tree + 1]: of its nodes in `table`
+    table: Array  # int32 [walk, node, point, 4], flat: bits of factors if MET and LEFT; then rates
+    rule: Array  # float64 [point, 2]: t and its weight
+    target: int
+    n_strands: int  # teams that share a band, each with every so manyth tree
+
+
+class Bands(NamedTuple):
+    """Flat float32 arrays, whose last axis is the lane."""
+
+    values: Array  # [band, used feature]
+    stack: Array  # [band, strand, level]
+    cells: Array  # [band, strand, cell]: a cell for each used feature, then any for their pairs
+    n_used: int
+    n_levels: int
+    n_cells: int
+
+
+@compiled
+def tabulate(own: Int, index: Int, walk: Walk, paths: Paths, grove: Grove) -> None:
+    if index < grove.starts[own + 1] - grove.starts[own]:
+        node = walk.roots[at(grove.trees[own])] + index
+        z, before = paths.shares[node, 0], paths.shares[node, 1]
+        for point in range(grove.rule.shape[0]):
+            t = grove.rule[point, 0]
+            met, earlier = fma(t, 1.0 - z, z), fma(t, 1.0 - before, before)
+            row = point // POINTS * grove.starts[grove.trees.shape[0]] + grove.starts[own] + index
+            first, rate = 4 * (row * POINTS + point % POINTS), (1.0 - before) / earlier
+            grove.table[first] = float_bits(f32(met / earlier))
+            grove.table[first + 1] = float_bits(f32(z * (1.0 - t) / earlier))
+            grove.table[first + 2] = float_bits(f32((1.0 - z) / met - rate))
+            grove.table[first + 3] = float_bits(f32(1.0 / (t - 1.0) - rate))
+
+
+@compiled
+def _points_of(table: Array, row: Int) -> Any:
+    first = POINTS * row
+    return (
+        load_four(table, first), load_four(table, first + 1),
+        load_four(table, first + 2), load_four(table, first + 3),
+    )  # fmt: skip
+
+
+@compiled
+def _factor(point: Any, state: Real, share: Real) -> Real:
+    return (
+        bits_float(point[0]) if state == MET else bits_float(point[1]) if state == LEFT else share
+    )
+
+
+@compiled
+def _rate(point: Any, state: Real) -> Real:
+    return bits_float(point[2]) if state == MET else bits_float(point[3]) if state == LEFT else LOST
+
+
+@compiled
+def _test(walk: Walk, node: Int, link: Any, bands: Bands, band: Int, base: Int, own: Int) -> None:
+    """Sets the states of the edge into `node`, whose level starts at `own`."""
+    split, stack = load_four(walk.nodes, link[0]), bands.stack
+    first, earlier = (band * bands.n_used + link[2]) * LANES, base + link[1] * LEVEL + STATES
+    if split[2] & 2:
+        for lane in range(team_lane(), LANES, team_size()):
+            state = MET if step_down(walk, split, bands.values[at(first + lane)]) == node else LEFT
+            stack[at(own + STATES + lane)] = state if stack[at(earlier + lane)] == MET else LOST
+    else:
+        below, above = (MET, LEFT) if split[0] == node else (LEFT, MET)
+        for lane in range(team_lane(), LANES, team_size()):
+            state = below if is_below(split, bands.values[at(first + lane)]) else above
+            stack[at(own + STATES + lane)] = state if stack[at(earlier + lane)] == MET else LOST
+
+
+@compiled
+def _down(stack: Array, index: Int, factor: Real) -> None:
+    stack[at(index)], stack[at(index + SUMS)] = stack[at(index - LEVEL)] * factor, f32(0)
+
+
+@compiled
+def _open(stack: Array, own: Int, points: Any, share: Real) -> None:
+    for lane in range(team_lane(), LANES, team_size()):
+        state = stack[at(own + STATES + lane)]
+        _down(stack, own + lane, _factor(points[0], state, share))
+        _down(stack, own + lane + LANES, _factor(points[1], state, share))
+        _down(stack, own + lane + 2 * LANES, _factor(points[2], state, share))
+        _down(stack, own + lane + 3 * LANES, _factor(points[3], state, share))
+
+
+@compiled
+def _up(stack: Array, index: Int, point: Any, state: Real, leaf: Any, total: Real) -> Real:
+    """`leaf` is whether the edge ends in one, its share and its value."""
+    is_leaf, share, value = leaf
+    source = stack[at(index - LEVEL)] if is_leaf else stack[at(index + SUMS)]
+    factor = _factor(point, state, share) * value if is_leaf else f32(1)
+    stack[at(index - LEVEL + SUMS)] = fma(source, factor, stack[at(index - LEVEL + SUMS)])
+    return fma(source * factor, _rate(point, state), total)
+
+
+@compiled
+def _close(bands: Bands, own: Int, cell: Int, points: Any, leaf: Any) -> None:
+    stack = bands.stack
+    for lane in range(team_lane(), LANES, team_size()):
+        state = stack[at(own + STATES + lane)]
+        total = _up(stack, own + lane, points[0], state, leaf, f32(0))
+        total = _up(stack, own + lane + LANES, points[1], state, leaf, total)
+        total = _up(stack, own + lane + 2 * LANES, points[2], state, leaf, total)
+        bands.cells[at(cell + lane)] += _up(
+            stack, own + lane + 3 * LANES, points[3], state, leaf, total
+        )
+
+
+@compiled
+def pair_cell(one: Int, other: Int, n_used: Int) -> Int:
+    high = max(i64(one), i64(other))
+    return n_used + (high * (high - 1) >> 1) + min(i64(one), i64(other))
+
+
+@compiled
+def _credit(stack: Array, index: Int, point: Any, state: Real, leaf: Any) -> None:
+    """Replaces a product that is no longer needed by the edge's credit at that point."""
+    is_leaf, share, value = leaf
+    source = stack[at(index - LEVEL)] if is_leaf else stack[at(index + SUMS)]
+    factor = _factor(point, state, share) * value if is_leaf else f32(1)
+    stack[at(index)] = source * factor * _rate(point, state)
+
+
+@compiled
+def _interact(
+    paths: Paths, table: Array, shift: Int, bands: Bands, cells: Int, own: Int, node: Int, leaf: Any
+) -> None:
+    """Pairs an edge with each above it. A node's row in `table` is its number plus `shift`."""
+    stack, points, link = bands.stack, _points_of(table, node + shift), load_four(paths.links, node)
+    for lane in range(team_lane(), LANES, team_size()):
+        state = stack[at(own + STATES + lane)]
+        _credit(stack, own + lane, points[0], state, leaf)
+        _credit(stack, own + lane + LANES, points[1], state, leaf)
+        _credit(stack, own + lane + 2 * LANES, points[2], state, leaf)
+        _credit(stack, own + lane + 3 * LANES, points[3], state, leaf)
+    above, level = i64(link[0]), own - LEVEL
+    while paths.links[at(4 * above)] >= 0:
+        other, points = paths.links[at(4 * above + 2)], _points_of(table, above + shift)
+        if other != link[2]:
+            cell = cells + pair_cell(link[2], other, bands.n_used) * LANES
+            for lane in range(team_lane(), LANES, team_size()):
+                state, total = stack[at(level + STATES + lane)], bands.cells[at(cell + lane)]
+                total = fma(stack[at(own + lane)], _rate(points[0], state), total)
+                total = fma(stack[at(own + lane + LANES)], _rate(points[1], state), total)
+                total = fma(stack[at(own + lane + 2 * LANES)], _rate(points[2], state), total)
+                total = fma(stack[at(own + lane + 3 * LANES)], _rate(points[3], state), total)
+                bands.cells[at(cell + lane)] = total
+        above, level = i64(paths.links[at(4 * above)]), level - LEVEL
+
+
+@compiled
+def _walk_tree(
+    walk: Walk, paths: Paths, grove: Grove, bands: Bands, item: Int, tree: Int, shift: Int
+) -> None:
+    root, is_vector = i64(walk.roots[at(tree)]), walk.targets[at(tree)] == ALL_TARGETS
+    base, cells = item * bands.n_levels * LEVEL, item * bands.n_cells * LANES
+    node, own, is_new = i64(walk.nodes[at(4 * root)]), base + LEVEL, True
+    while node != root:
+        link, points = load_four(paths.links, node), _points_of(grove.table, node + shift)
+        share, left = bits_float(link[3]), i64(walk.nodes[at(4 * node)])
+        if is_new:
+            _test(walk, node, link, bands, item // grove.n_strands, base, own)
+        if is_new and left != node:
+            _open(bands.stack, own, points, share)
+            node, own = left, own + LEVEL
+        else:
+            value = leaf_value(walk, node, is_vector, grove.target) if is_new else f32(0)
+            if bands.n_cells > bands.n_used:
+                _interact(
+                    paths, grove.table, shift, bands, cells, own, node, (is_new, share, value)
+                )
+            if is_new:  # each call is compiled for its own case
+                _close(bands, own, cells + link[2] * LANES, points, (True, share, value))
+            else:
+                _close(bands, own, cells + link[2] * LANES, points, (False, share, value))
+            right = i64(walk.nodes[at(4 * link[0] + 1)])
+            is_new = node != right
+            node, own = (right, own) if is_new else (i64(link[0]), own - LEVEL)
+
+
+@compiled
+def explain(item: Int, walk: Walk, paths: Paths, grove: Grove, bands: Bands) -> None:
+    """Fills the cells of one band and strand, by a team."""
+    base, n_trees = item * bands.n_levels * LEVEL, grove.trees.shape[0]
+    for index in range(team_lane(), bands.n_cells * LANES, team_size()):
+        bands.cells[at(item * bands.n_cells * LANES + index)] = f32(0)
+    for turn in range(grove.rule.shape[0] // POINTS):
+        for lane in range(team_lane(), LANES, team_size()):
+            bands.stack[at(base + STATES + lane)] = MET
+            for point in range(POINTS):
+                index = base + point * LANES + lane
+                bands.stack[at(index)] = f32(grove.rule[turn * POINTS + point, 1])
+                bands.stack[at(index + SUMS)] = f32(0)
+        for own in range(item % grove.n_strands, n_trees, grove.n_strands):
+            tree = grove.trees[own]
+            shift = turn * grove.starts[n_trees] + grove.starts[own] - walk.roots[at(tree)]
+            _walk_tree(walk, paths, grove, bands, item, tree, shift)
