@@ -1,10 +1,11 @@
 """Predictions and SHAP values from one model file, beside XGBoost.
 
-python benchmarks/inference.py [--device cuda] [--only predict|row|shap|pairs] [--models 100x6x28 ...]
+python benchmarks/inference.py [--device cuda] [--only predict row shap pairs] [--models 100x6x28]
 """
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -54,20 +55,20 @@ def run(name, options):
         table = __import__("cupy").asarray(data) if options.device != "cpu" else data
         for rows in (10, 100, 1000, 10_000, 100_000):
             part = table[:rows]
-            race(f"{rows} rows", [lambda b=b, p=part: b.inplace_predict(p) for b in boosters], 1e-5)
+            race(f"{rows} rows", [partial(b.inplace_predict, part) for b in boosters], 1e-5)
     if "row" in options.only:
         models = [own.XGBClassifier() for own in LIBRARIES]
         for model in models:
             model.load_model(raw)
         for kind, row in {"NumPy": data[:1], "frame": pd.DataFrame(data[:1])}.items():
-            race(f"a row, {kind}", [lambda m=m, r=row: m.predict_proba(r) for m in models], 1e-5)
+            race(f"a row, {kind}", [partial(m.predict_proba, row) for m in models], 1e-5)
     for kind, flag, rows in (
         ("shap", "pred_contribs", options.rows),
         ("pairs", "pred_interactions", options.rows // (1 if columns < 100 else 40)),
     ):
         if kind in options.only:
             calls = [
-                lambda b=b, m=own.DMatrix(data[:rows]), f=flag: b.predict(m, **{f: True})
+                partial(b.predict, own.DMatrix(data[:rows]), **{flag: True})
                 for own, b in zip(LIBRARIES, boosters, strict=True)
             ]
             race(f"{flag}, {rows} rows", calls, 1e-4)

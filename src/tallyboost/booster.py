@@ -234,6 +234,13 @@ class Booster(Attributes, Inspection):
         """As `predict`, straight from a table: a CuPy result for GPU input, else NumPy."""
         if predict_type not in ("value", "margin"):
             raise XGBoostError(f"predict_type is {predict_type!r}; it can be 'value' or 'margin'.")
+        state, as_margin = self._state, predict_type == "margin"
+        server = state.server or state.serve()
+        if server and base_margin is None and isinstance(missing, float | int):
+            names = state.feature_names if validate_features else None
+            options = tuple(iteration_range), missing if missing == missing else np.nan, as_margin
+            if (values := server.predict(data, names, *options)) is not None:
+                return _shaped(values, strict_shape)
         given, model = {"base_margin": base_margin}, self._state.model()
         table, _ = open_source(data, missing, given, Budget(), self._state.params.nthread)
         margin = given["base_margin"]
@@ -241,7 +248,7 @@ class Booster(Attributes, Inspection):
         forest = selection.in_range(model, iteration_range, self._state.params)
         backend = self._backend_for(table.device, table.n_rows * len(forest.sizes))
         reading = Reading(model.schema, model.feature_names if validate_features else None)
-        dataset, as_margin = Dataset(table, 0), predict_type == "margin"
+        dataset = Dataset(table, 0)
         pages = dataset.pages(reading, forest, backend)
         parts = prediction.predict(model, forest, pages, dataset.ranges, margin, as_margin, backend)
         library = np if table.device == "cpu" else sys.modules["cupy"]

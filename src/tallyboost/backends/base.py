@@ -22,6 +22,8 @@ from tallyboost.formulas.primitives import Array
 
 Formula = Callable[..., Any]
 Shape = int | tuple[int, ...]
+Layouts = dict[str, Any] | None
+"""Where a backend may keep its own layout of a forest that will be used again."""
 PER_ROW = "per row"
 """The scratch that holds a pass's list of rows, and between passes the links' predictions."""
 
@@ -168,5 +170,5 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
+    def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
         """Adds the trees, in order, to `margin[target, batch.start + row]`."""

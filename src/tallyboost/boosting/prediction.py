@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 
-from tallyboost.backends.base import Backend
+from tallyboost.backends.base import Backend, Layouts
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives import Objective, find_objective
 from tallyboost.boosting.values import kept_pages
@@ -20,6 +21,7 @@ from tallyboost.pages.dataset import Pages
 from tallyboost.tables.info import Floats
 
 TREES_AT_ONCE = 64  # for leaves: a GPU thread looks through them all for its own
+WORTH_A_LAYOUT = 20_000  # rows, for trees that are used only once
 
 
 @compiled
@@ -48,16 +50,18 @@ def first_margins(
         )
 
 
-def add_walk(walk: Walk, batch: Batch | Coded, margin: Array, backend: Backend) -> None:
+def add_walk(
+    walk: Walk, batch: Batch | Coded, margin: Array, backend: Backend, layouts: Layouts = None
+) -> None:
     if isinstance(batch, Coded):
         backend.each(walk_codes, len(margin), margin.shape[1], walk, batch, 0, margin)
     else:
-        backend.predict(walk, batch, margin)
+        backend.predict(walk, batch, margin, layouts)
 
 
 def _add_model(
     model: Ensemble, forest: Forest, batches: Iterable[Batch | Coded], margin: Array,
-    backend: Backend,
+    backend: Backend, layouts: Layouts = None,
 ) -> None:  # fmt: skip
     """Adds a linear model, or else `forest`, which is part of the model's."""
     if model.linear is not None:
@@ -67,9 +71,22 @@ def _add_model(
                 raise XGBoostError("A gblinear model cannot read a QuantileDMatrix; use a DMatrix.")
             backend.each(add_linear, len(margin), batch.n_rows, weights, batch, margin)
     elif len(forest.sizes) > 0:
-        walk = staged(forest.walk, backend)
+        walk = (
+            kept_walk(forest, backend)
+            if layouts is forest.layouts
+            else staged(forest.walk, backend)
+        )
         for batch in batches:
-            add_walk(walk, batch, margin, backend)
+            add_walk(walk, batch, margin, backend, layouts)
+
+
+def kept_walk(forest: Forest, backend: Backend) -> Walk:
+    """On the backend's device for as long as the forest lives."""
+    if backend.device not in forest.layouts:
+        walk = Walk(*map(backend.adopt, forest.walk))
+        backend.synchronize()  # other threads may now use it
+        forest.layouts.setdefault(backend.device, walk)
+    return cast(Walk, forest.layouts[backend.device])
 
 
 def staged(walk: Walk, backend: Backend) -> Walk:
@@ -97,7 +114,8 @@ def catch_up(ledger: Ledger, model: Ensemble, *, again: bool) -> None:
         dataset, backend = ledger.dataset, ledger.backend
         pages = kept_pages(ledger, rest) if again else dataset.pages(ledger.reading, rest, backend)
         for page, batches in zip(ledger.pages, pages, strict=True):
-            _add_model(model, rest, batches, page.margin, backend)
+            layouts: Layouts = {} if len(page.margin.T) >= WORTH_A_LAYOUT else None
+            _add_model(model, rest, batches, page.margin, backend, layouts)
     ledger.rounds = model.n_rounds
 
 
@@ -132,7 +150,7 @@ def predict(
     for rows, batches in zip(ranges, pages, strict=True):
         margin = backend.empty((len(intercept), len(rows)), np.float32)
         first_margins(intercept, base_margin, rows, margin, backend)
-        _add_model(model, forest, batches, margin, backend)
+        _add_model(model, forest, batches, margin, backend, forest.layouts)
         output = margin if output_margin else objective.output(margin, backend)
         results.append(by_row(output, backend))
     backend.synchronize()

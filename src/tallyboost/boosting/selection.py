@@ -1,7 +1,7 @@
 """Some of a model's rounds, as `iteration_range` or an index names them."""
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 from tallyboost.errors import XGBoostError
 from tallyboost.model.ensemble import Ensemble
@@ -17,7 +17,13 @@ def in_range(model: Ensemble, iteration_range: tuple[int, int], params: Params) 
             f"iteration_range is {iteration_range}, but the model has {model.n_rounds} rounds."
         )
     if model.linear is None:
-        return model.forest.select(range(start, stop))
+        if stop - start == model.n_rounds:
+            return model.forest
+        last = model.forest.layouts.get("part")  # an early-stopped model asks for one every time
+        if last is None or last[0] != (start, stop):
+            last = (start, stop), model.forest.select(range(start, stop))
+        model.forest.layouts["part"] = last
+        return cast(Forest, last[1])
     if start > 0:
         raise XGBoostError("iteration_range must start at 0: gblinear keeps no separate rounds.")
     if stop < model.n_rounds:

@@ -8,6 +8,7 @@ from typing import Any
 from tallyboost.boosting import objectives, settings
 from tallyboost.boosting.methods import choice
 from tallyboost.boosting.metrics import find_metric
+from tallyboost.boosting.serving import Server
 from tallyboost.boosting.session import Session
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
@@ -43,6 +44,7 @@ class State:
         self._to_revise: Forest | None = None  # the trees as they were before an update
         self._model: Ensemble | None = None
         self._session: Session | None = None
+        self.server: Server | None = None  # dropped by whatever may change a prediction
 
     def set_params(self, values: dict[str, Any], *, adds_metrics: bool = True) -> None:
         """Nothing changes if a value is refused."""
@@ -62,7 +64,7 @@ class State:
             if "process_type" in changed:
                 self._to_revise = None
             self._unchecked |= changed
-            self.given, self.params = self.given | values, params
+            self.given, self.params, self.server = self.given | values, params, None
 
     def _implied(self, values: dict[str, Any], adds_metrics: bool) -> dict[str, Any]:
         """With what XGBoost reads into them: metrics add up, and classes alone mean softmax."""
@@ -91,7 +93,7 @@ class State:
         model = settings.with_params(model, params)
         with self.lock:
             self.stored, self.given, self.params = stored, given, params
-            self._model, self._session, self._to_revise = model, None, None
+            self._model, self._session, self._to_revise, self.server = model, None, None, None
             self.attributes = {k: v for k, v in model.attributes.items() if k != settings.ATTRIBUTE}
             self.feature_names, self.feature_types = model.feature_names, model.feature_types
 
@@ -99,7 +101,7 @@ class State:
         with self.lock:
             twin = copy.copy(self)
             twin._model = self.model() if self.has_model else None
-        twin.lock, twin._session, twin._to_revise = threading.RLock(), None, None
+        twin.lock, twin._session, twin._to_revise, twin.server = threading.RLock(), None, None, None
         twin.given = self.lasting
         twin.params = choice.make_params(twin.stored | twin.given)
         return twin
@@ -137,6 +139,13 @@ class State:
             model = settings.new_model(self.params, Schema(self.shape[0]), self.shape[1])
             return dataclasses.replace(model, feature_names=self.feature_names)
 
+    def serve(self) -> Server | None:
+        """Unless the model is absent or in training."""
+        with self.lock:
+            if self._model is not None and self._session is None:
+                self.server = Server(self.model(), self.params)
+            return self.server
+
     def model_to_save(self) -> Ensemble:
         model = self.model()
         model.attributes = self.attributes | {
@@ -159,7 +168,7 @@ class State:
         if self._model is None:
             return Session(self.params, self.model())
         if self._session is None:
-            self._session = Session(self.params, self._model)
+            self._session, self.server = Session(self.params, self._model), None
         self._model.feature_names = self.feature_names
         return self._session
 
@@ -181,7 +190,7 @@ class State:
             choice.check(self.params, self._model, dataset)
             self._allow_codes(dataset)
             self.release()
-            self._to_revise = self._model.forest
+            self._to_revise, self.server = self._model.forest, None
             self._model = dataclasses.replace(self._model, forest=EMPTY)
 
     def begin(self, dataset: Dataset, *, estimate: bool) -> Session:

@@ -11,7 +11,7 @@ from tallyboost.formulas.bundles import Walk
 from tallyboost.formulas.linear import finite
 from tallyboost.formulas.primitives import Array, Int, Real, at, compiled, f32, fma, i64, load_four
 from tallyboost.formulas.routing import step_down
-from tallyboost.formulas.shapley import LANES, Bands, Grove, Paths, pair_cell
+from tallyboost.formulas.shapley import LANES, Bands, Grove, Paths
 
 
 @compiled
@@ -54,8 +54,9 @@ def add_cells(place: Int, row: Int, grove: Grove, bands: Bands, used: Array, res
     """Two features share their interaction equally."""
     feature, own = i64(used[at(place)]), _total(bands, grove.n_strands, place, row)
     for other in range(bands.n_used if bands.n_cells > bands.n_used else 0):
-        if other != place:
-            both = _total(bands, grove.n_strands, pair_cell(place, other, bands.n_used), row)
+        cell = i64(bands.pair_cells[at(place), at(other)])
+        if cell > 0:
+            both = _total(bands, grove.n_strands, cell, row)
             index = at(row), at(grove.target), at(feature), at(used[at(other)])
             result[index], own = fma(both, f32(0.5), result[index]), fma(both, f32(-0.5), own)
     _add_own(result, row, grove.target, feature, own)

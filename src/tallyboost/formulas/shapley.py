@@ -58,11 +58,12 @@ class Grove(NamedTuple):
 
 
 class Bands(NamedTuple):
-    """Flat float32 arrays, whose last axis is the lane."""
+    """The first three are flat float32, and their last axis is the lane."""
 
     values: Array  # [band, used feature]
     stack: Array  # [band, strand, level]
     cells: Array  # [band, strand, cell]: a cell for each used feature, then any for their pairs
+    pair_cells: Array  # int32 [used feature, used feature]: 0 for two that share no path
     n_used: int
     n_levels: int
     n_cells: int
@@ -160,12 +161,6 @@ def _close(bands: Bands, own: Int, cell: Int, points: Any, leaf: Any) -> None:
 
 
 @compiled
-def pair_cell(one: Int, other: Int, n_used: Int) -> Int:
-    high = max(i64(one), i64(other))
-    return n_used + (high * (high - 1) >> 1) + min(i64(one), i64(other))
-
-
-@compiled
 def _credit(stack: Array, index: Int, point: Any, state: Real, leaf: Any) -> None:
     """Replaces a product that is no longer needed by the edge's credit at that point."""
     is_leaf, share, value = leaf
@@ -190,7 +185,7 @@ def _interact(
     while paths.links[at(4 * above)] >= 0:
         other, points = paths.links[at(4 * above + 2)], _points_of(table, above + shift)
         if other != link[2]:
-            cell = cells + pair_cell(link[2], other, bands.n_used) * LANES
+            cell = cells + i64(bands.pair_cells[at(link[2]), at(other)]) * LANES
             for lane in range(team_lane(), LANES, team_size()):
                 state, total = stack[at(level + STATES + lane)], bands.cells[at(cell + lane)]
                 total = fma(stack[at(own + lane)], _rate(points[0], state), total)

@@ -48,6 +48,11 @@ class Forest:
     def roots(self) -> NDArray[np.int64]:
         return np.cumsum(self.sizes) - self.sizes
 
+    @functools.cached_property
+    def layouts(self) -> dict[Any, Any]:
+        """What has been made from it for predicting."""
+        return {}
+
     @property
     def has_threshold(self) -> NDArray[np.bool_]:
         """Which nodes are splits on a numeric feature."""

@@ -16,6 +16,7 @@ from tallyboost.sklearn.fitted import Rounds
 from tallyboost.sklearn.model import XGBModel
 from tallyboost.sklearn.parts import Part, map_parts
 
+_ONE = np.array(1, np.float32)
 _OF_DECISIONS = {"accuracy_score", "balanced_accuracy_score", "cohen_kappa_score", "f1_score"}
 _OF_DECISIONS |= {"fbeta_score", "jaccard_score", "precision_score", "recall_score"}
 _OF_DECISIONS |= {"hamming_loss", "matthews_corrcoef", "zero_one_loss"}
@@ -150,4 +151,8 @@ class XGBClassifier(ClassifierMixin, XGBModel):  # type: ignore[misc]
         if self.n_classes_ == 1:
             return np.ones((len(outputs), 1), np.float32)
         outputs = expit(outputs) if objective == "binary:logitraw" else outputs
-        return outputs if outputs.ndim == 2 else np.stack([1 - outputs, outputs], axis=1)
+        if outputs.ndim == 2:
+            return outputs
+        both = np.empty((len(outputs), 2), np.float32)
+        both[:, 0], both[:, 1] = _ONE - outputs, outputs
+        return both

@@ -22,6 +22,7 @@ from tallyboost.tables.arrays import to_numpy
 KIND = "scikit_learn"  # XGBoost's attribute, which says what kind of estimator saved a file
 Rounds = tuple[int, int] | None
 
+_AS_IT_IS = contextlib.nullcontext()
 _UNTIL_NEXT_FIT = {*OWN, *OF_THE_MODEL, "eval_metric", "random_state"}
 _UNTIL_NEXT_FIT |= {"booster", "multi_strategy", "num_parallel_tree"}
 
@@ -49,7 +50,7 @@ class Fitted(Arguments):
 
     def _verbosity(self) -> contextlib.AbstractContextManager[None]:
         if self.verbosity is None:
-            return contextlib.nullcontext()
+            return _AS_IT_IS
         return config_context(verbosity=self.verbosity)
 
     def _missing(self, booster: Booster) -> Any:
@@ -71,7 +72,7 @@ class Fitted(Arguments):
     def _rounds(self, iteration_range: Rounds) -> tuple[int, int]:
         """Without a stop, they end with the best round if early stopping found one."""
         start, stop = (0, 0) if iteration_range is None else iteration_range
-        if stop == 0 and hasattr(self, "best_iteration") and not self._is_linear():
+        if stop == 0 and self.get_booster().attr("best_iteration") and not self._is_linear():
             stop = self.best_iteration + 1
         return start, stop
 
@@ -107,7 +108,7 @@ class Fitted(Arguments):
     # Facts about the model
 
     def _is_linear(self) -> bool:
-        return self.get_booster()._state.model().linear is not None
+        return self.get_booster()._state.params.booster == "gblinear"
 
     def evals_result(self) -> EvalsLog:
         if (history := getattr(self, "evals_result_", None)) is None:

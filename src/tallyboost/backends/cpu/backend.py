@@ -11,15 +11,16 @@ from tallyboost.backends.base import (
     PER_ROW,
     Backend,
     Formula,
+    Layouts,
     Shape,
     count_bytes,
     divide_up,
     expected_rows,
 )
-from tallyboost.backends.cpu import histogram, listing, loops, search
+from tallyboost.backends.cpu import histogram, listing, loops, search, sifting
 from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.backends.cpu.memory import free_host_bytes
-from tallyboost.backends.cpu.team import Team, borrow_team, count_threads
+from tallyboost.backends.cpu.team import Team, alone, borrow_team, count_threads
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import (
@@ -42,7 +43,13 @@ TASKS_PER_THREAD = 4
 MIN_PIECE = 1536  # rows; fewer cost less than merging a spare histogram does
 MIN_RUN = 512  # cells that one search task is worth
 MAX_SPARE = 16 << 20  # bytes
+MIN_SIFTED = 8  # rows
 QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
+
+
+def _tape_of(launches: list[tuple[Call, int]]) -> NDArray[np.int64]:
+    steps = [(call.code, call.words, n_tasks) for call, n_tasks in launches]
+    return np.array(steps, np.int64).reshape(-1, 3)
 
 
 class CpuBackend(Backend):
@@ -99,7 +106,7 @@ class CpuBackend(Backend):
                 team.run(np.array([(call.code, call.words, n_tasks)]))
 
     def _replayer(self, launches: list[tuple[Call, int]]) -> Callable[[], None]:
-        tape = np.array([(call.code, call.words, n_tasks) for call, n_tasks in launches])
+        tape = _tape_of(launches)
         n_threads, stride = self.n_threads, 1
 
         def replay() -> None:
@@ -244,8 +251,29 @@ class CpuBackend(Backend):
             rests,
         )
 
-    def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
+    def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
+        n_rows, tile = batch.n_rows, divide_up(batch.n_rows, 64 * self.n_threads) * 64
+        tile = min(max(tile, 128), sifting.TILE)
+        if layouts is not None and n_rows >= MIN_SIFTED:
+            sieve = layouts.get("sieve") or layouts.setdefault("sieve", sifting.make_sieve(walk))
+            n_levels, is_sparse = int(walk.depths.sum()), len(batch.starts) > 0
+            if sifting.is_faster(sieve, n_levels, min(tile, n_rows), is_sparse=is_sparse):
+                n_words = sifting.WORDS * (sifting.N_MASKS + len(sieve.tests))
+                room = sifting.Room(
+                    self._private("masks", (n_words,), np.int64),
+                    *(self._private(f"sifted {k}", (sifting.TILE,), k) for k in ("f4", "u2", "i4")),
+                )
+                arguments = tile, sieve, walk, batch, margin, room
+                return self.launch(sifting.sift, divide_up(n_rows, tile), *arguments)
         places = self._private("places", (loops.WALK_ROWS,), np.int32)
-        self.launch(
-            loops.predict, divide_up(batch.n_rows, loops.WALK_ROWS), walk, batch, margin, places
-        )
+        self.launch(loops.predict, divide_up(n_rows, loops.WALK_ROWS), walk, batch, margin, places)
+
+
+class SoloBackend(CpuBackend):
+    """One thread, for steps so brief that a replay is a single call."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def _replayer(self, launches: list[tuple[Call, int]]) -> Callable[[], None]:
+        return alone(_tape_of(launches), launches).__call__

@@ -128,13 +128,47 @@ def _add_to_cells(builder: Any, cells: Any, pairs: Any, pair: Any, word: Any, fi
         builder.store(builder.add(builder.load(cell, align=8), addend), cell, align=8)
 
 
-@_supply(intrinsics.equal_bytes, types.int64, None, types.int64, types.uint8)
-def _equal_bytes(builder: Any, data: Any, index: Any, value: Any) -> Any:
+def _run_at(builder: Any, data: Any, index: Any, value: Any) -> tuple[Any, Any, Any]:
+    """The address of 64 elements, those elements, and as many copies of `value`."""
     kind = ir.VectorType(value.type, 64)
-    found = builder.load(builder.bitcast(builder.gep(data, [index]), kind.as_pointer()), align=1)
+    address = builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
     first = builder.insert_element(kind(None), value, I32(0))
-    wanted = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
-    return builder.bitcast(builder.icmp_unsigned("==", found, wanted), I64)
+    copies = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
+    return address, builder.load(address, align=1), copies
+
+
+@_supply(intrinsics.equal_bytes, types.int64, None, types.int64, types.uint8)
+def _equal_bytes(builder: Any, *run: Any) -> Any:
+    return builder.bitcast(builder.icmp_unsigned("==", *_run_at(builder, *run)[1:]), I64)
+
+
+@_supply(intrinsics.bits_below, types.int64, None, types.int64, types.float32)
+def _bits_below(builder: Any, *run: Any) -> Any:
+    return builder.bitcast(builder.fcmp_ordered("<", *_run_at(builder, *run)[1:]), I64)
+
+
+@_supply(intrinsics.add_where, types.none, None, types.int64, types.int64, types.uint16)
+def _add_where(builder: Any, data: Any, index: Any, bits: Any, value: Any) -> None:
+    address, found, addends = _run_at(builder, data, index, value)
+    chosen = builder.bitcast(bits, ir.VectorType(ir.IntType(1), 64))
+    builder.store(builder.select(chosen, builder.add(found, addends), found), address, align=1)
+
+
+@_supply(intrinsics.divide_bits, types.none, None, None, types.int64, types.int64)
+def _divide_bits(builder: Any, data: Any, step: Any, parts: Any, planes: Any) -> None:
+    masks = builder.bitcast(data, ir.VectorType(I64, 8).as_pointer())
+    rows, *tests = (
+        builder.load(builder.gep(masks, [i]), align=8) for i in cgutils.unpack_tuple(builder, step)
+    )
+    right = builder.and_(rows, tests[0])
+    left = builder.xor(rows, right)
+    insides = builder.and_(left, tests[1]), builder.and_(right, tests[2])
+    quarters = builder.xor(left, insides[0]), insides[0], builder.xor(right, insides[1]), insides[1]
+    for place, quarter in enumerate(quarters):
+        builder.store(quarter, builder.gep(masks, [builder.add(parts, I64(place))]), align=8)
+    for place, inside in enumerate([right, builder.or_(*insides)]):
+        plane = builder.gep(masks, [builder.add(planes, I64(place))])
+        builder.store(builder.or_(builder.load(plane, align=8), inside), plane, align=8)
 
 
 _supply(intrinsics.count_ones, types.int64, types.int64)(lambda builder, bits: builder.ctpop(bits))

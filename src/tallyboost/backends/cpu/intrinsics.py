@@ -1,6 +1,6 @@
 """Operations that only CPU kernels use; `compiler.py` supplies them."""
 
-from tallyboost.formulas.primitives import Array, Int
+from tallyboost.formulas.primitives import Array, Int, Real
 
 
 def add_to_cells(cells: Array, pairs: Array, pair: Int, word: Int, firsts: tuple[Int, ...]) -> None:
@@ -37,3 +37,16 @@ def call_kernel(address: Int, words: Int, task: Int, worker: Int) -> Int:
 
 def call_plain(address: Int) -> None:
     """Calls a C function that takes nothing."""
+
+
+def bits_below(array: Array, index: Int, value: Real) -> Int:
+    """Which of the 64 float32 from this flat index on are below `value`, as an int64's bits."""
+
+
+def add_where(array: Array, index: Int, bits: Int, value: Int) -> None:
+    """Adds to those of the 64 uint16 from this flat index on whose bit is set."""
+
+
+def divide_bits(masks: Array, step: tuple[Int, ...], parts: Int, planes: Int) -> None:
+    """Of masks of eight int64, by number. Halves `step[0]` by the next, and its halves by the last
+    two, outside before inside, into four `parts`. Each level's insides join one of `planes`."""

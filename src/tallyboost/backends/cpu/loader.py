@@ -13,6 +13,8 @@ from tallyboost.backends.kernels import Kernel, Signature, cached_code, flatten,
 
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _WORD, _WORD, _WORD)
+_outputs = _WORD()  # for a result and an exception, which nobody reads
+_UNREAD = ctypes.addressof(_outputs)
 _engines: list[Any] = []  # unloading one would pull the code from under a running thread
 
 
@@ -26,8 +28,7 @@ class Call(NamedTuple):
 
     def __call__(self, task: int = 0, worker: int = 0) -> None:
         """Runs one task on this thread, without the GIL."""
-        outputs = (_WORD * 2)()
-        if self.entry(outputs, ctypes.byref(outputs, 8), self.words, task, worker):
+        if self.entry(_UNREAD, _UNREAD, self.words, task, worker):
             raise RuntimeError("A CPU kernel failed, which is a bug in tallyboost.")
 
 

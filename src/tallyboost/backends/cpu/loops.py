@@ -110,24 +110,31 @@ def _count_exponents(pairs: Array, start: Int, stop: Int, counts: Array, totals:
                 atomic_add(totals[part], exponent, count)
 
 
+@compiled
+def walk_on(
+    walk: Walk, tree: Int, n_levels: Int, batch: Batch, start: Int, nodes: Array, margin: Array
+) -> None:
+    """Takes a few rows down from their `nodes` in step, so that their loads overlap."""
+    for _ in range(n_levels):
+        for index in range(len(nodes)):
+            words = load_four(walk.nodes, nodes[at(index)])
+            value = value_at(batch, start + index, words[2] >> 2)
+            nodes[at(index)] = step_down(walk, words, value)
+    own, is_vector = walk.targets[tree], walk.targets[tree] == ALL_TARGETS
+    for target in range(max(own, 0), len(margin) if is_vector else own + 1):
+        sums = margin[target]
+        for index in range(len(nodes)):
+            value = leaf_value(walk, nodes[at(index)], is_vector, target)
+            sums[at(batch.start + start + index)] += value
+
+
 def predict(task: Int, worker: Int, walk: Walk, batch: Batch, margin: Array, places: Array) -> None:
-    """Takes a few rows down each tree in step, so that their loads overlap."""
-    start, nodes = task * WALK_ROWS, places[worker]
-    n_rows = min(WALK_ROWS, batch.n_rows - start)
+    start = task * WALK_ROWS
+    nodes = places[worker][: min(WALK_ROWS, batch.n_rows - start)]
     for tree in range(len(walk.roots)):
-        for index in range(n_rows):
+        for index in range(len(nodes)):
             nodes[at(index)] = walk.roots[tree]
-        for _ in range(walk.depths[tree]):
-            for index in range(n_rows):
-                words = load_four(walk.nodes, nodes[at(index)])
-                value = value_at(batch, start + index, words[2] >> 2)
-                nodes[at(index)] = step_down(walk, words, value)
-        own, is_vector = walk.targets[tree], walk.targets[tree] == ALL_TARGETS
-        for target in range(max(own, 0), len(margin) if is_vector else own + 1):
-            sums = margin[target]
-            for index in range(n_rows):
-                value = leaf_value(walk, nodes[at(index)], is_vector, target)
-                sums[at(batch.start + start + index)] += value
+        walk_on(walk, tree, walk.depths[tree], batch, start, nodes, margin)
 
 
 def copy_bytes(task: Int, _: Int, tile: Int, target: Array, source: Array) -> None:

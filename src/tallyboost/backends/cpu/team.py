@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from tallyboost import config
 from tallyboost.backends.cpu.intrinsics import atomic_load, atomic_swap, call_kernel, call_plain
-from tallyboost.backends.cpu.loader import bind
+from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.formulas.primitives import Array, Int, atomic_add, compiled
 
 # Fields of the board; those that different threads write are a cache line apart.
@@ -104,6 +104,19 @@ class Team:
             self._board[BUSY] = 0
         if self._board[FAILED]:
             raise RuntimeError("A CPU kernel failed, which is a bug in tallyboost.")
+
+
+def _run_alone(_: Int, __: Int, tape: Array) -> None:
+    for step in range(len(tape)):
+        for task in range(tape[step, 2]):
+            if call_kernel(tape[step, 0], tape[step, 1], task, 0):
+                raise RuntimeError
+
+
+def alone(tape: NDArray[np.int64], owned: object) -> Call:
+    """Runs a tape on the caller's thread, and keeps alive what it points to."""
+    call = bind(_run_alone, tape)
+    return call._replace(owned=(call.owned, owned))
 
 
 _idle_teams: defaultdict[int, list[Team]] = defaultdict(list)

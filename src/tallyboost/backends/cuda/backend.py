@@ -47,12 +47,17 @@ def _load(kernel: Kernel, signature: Signature, bounds: tuple[int, int], ordinal
     return function
 
 
+@functools.cache
+def _limits_of(ordinal: int) -> dict[str, int]:
+    return dict(cupy.cuda.Device(ordinal).attributes)
+
+
 class CudaBackend(CudaSteps):
     def __init__(self, ordinal: int | None, host: Backend) -> None:
         self._gpu, self._host = cupy.cuda.Device(ordinal), host
         self.device = f"cuda:{self._gpu.id}"
         self.n_threads = host.n_threads
-        limits = self._gpu.attributes
+        limits = _limits_of(self._gpu.id)
         super().__init__(limits["MultiProcessorCount"], limits["MaxSharedMemoryPerBlockOptin"])
         with self._gpu:
             self._stream = cupy.cuda.Stream(non_blocking=True)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.base import PER_ROW, Backend, Formula, divide_up, expected_rows
-from tallyboost.backends.cuda import histogram, listing, loops, search
+from tallyboost.backends.base import PER_ROW, Backend, Formula, Layouts, divide_up, expected_rows
+from tallyboost.backends.cuda import histogram, listing, loops, predicting, search
 from tallyboost.backends.cuda.routing import routing_for
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import WORD
@@ -172,5 +172,16 @@ class CudaSteps(Backend):
             margin,
         )
 
-    def predict(self, walk: Walk, batch: Batch, margin: Array) -> None:
-        self.each(walk_values, len(margin), batch.n_rows, walk, batch, batch.start, margin)
+    def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
+        if layouts is not None and "width" not in layouts:
+            layouts["width"] = int(self.to_host(walk.nodes)[2::4].max() >> 2) + 1
+        if (
+            layouts is not None
+            and (size := predicting.shared_bytes(layouts["width"])) <= self.shared_bytes
+        ):
+            grid = Grid((divide_up(batch.n_rows, predicting.ROWS),), 512, shared_bytes=size)
+            self.launch(
+                predicting.predict, grid._replace(resident=3), walk, batch, layouts["width"], margin
+            )
+        else:
+            self.each(walk_values, len(margin), batch.n_rows, walk, batch, batch.start, margin)

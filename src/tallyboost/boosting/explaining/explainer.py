@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tallyboost.backends.base import Backend, divide_up
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.explaining.paths import Survey
-from tallyboost.boosting.prediction import first_margins, intercept_of, staged
+from tallyboost.boosting.prediction import first_margins, intercept_of, kept_walk
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import contributions, shapley
 from tallyboost.formulas.bundles import Batch, Coded
@@ -40,14 +40,16 @@ class Explainer:
         self._model, self._forest, self._backend = model, forest, backend
         self._approximate, self._n_targets = approximate, len(model.base_score)
         self._shape = self._n_targets, model.n_features + 1 if pairs else 1, model.n_features + 1
-        self._survey = survey = Survey(forest, model.n_features, CpuBackend(backend.n_threads))
+        self._survey = survey = Survey(
+            forest, model.n_features, CpuBackend(backend.n_threads), pairs=pairs
+        )
         self._walk, self._paths = (
-            staged(forest.walk, backend),
+            kept_walk(forest, backend),
             Paths(*map(backend.adopt, survey.paths)),
         )
         used = survey.used if model.linear is None else np.arange(model.n_features)
         self._used, self._n_levels = backend.adopt(used), int(forest.walk.depths.max(initial=0)) + 1
-        self._n_cells = len(used) * (len(used) + 1) // 2 if pairs else len(used)
+        self._n_cells, self._pair_cells = survey.n_cells, backend.adopt(survey.pair_cells)
 
     def _strands(self, n_nodes: int) -> int:
         return int(np.clip(n_nodes // max(STRAND_NODES, 4 * self._n_cells), 1, MOST_STRANDS))
@@ -74,14 +76,16 @@ class Explainer:
             yield grove
 
     def _bands(self, n_bands: int, n_strands: int) -> Bands:
-        sizes = len(self._used) * LANES, n_strands * self._n_levels * LEVEL
-        arrays = [
-            self._backend.scratch(name, (n_bands * size,), np.float32)
-            for name, size in zip(
-                Bands._fields, (*sizes, n_strands * self._n_cells * LANES), strict=False
-            )
-        ]
-        return Bands(*arrays, len(self._used), self._n_levels, self._n_cells)  # type: ignore[call-arg]
+        scratch, n_items, n_used = self._backend.scratch, n_bands * n_strands, len(self._used)
+        return Bands(
+            scratch("band values", (n_bands * n_used * LANES,), np.float32),
+            scratch("band stacks", (n_items * self._n_levels * LEVEL,), np.float32),
+            scratch("band cells", (n_items * self._n_cells * LANES,), np.float32),
+            self._pair_cells,
+            n_used,
+            self._n_levels,
+            self._n_cells,
+        )
 
     def _fill(self, source: Batch | Coded, rows: range, result: Array) -> None:
         backend, n_bands = self._backend, divide_up(len(rows), LANES)
@@ -90,7 +94,6 @@ class Explainer:
         backend.each(
             load, bands.n_used, n_bands * LANES, source, rows[0], rows[-1], self._used, bands
         )
-        backend.clear(result)
         if self._model.linear is not None:
             weights = backend.stage("weights", np.ascontiguousarray(self._model.linear.weights))
             backend.each(contributions.set_term, bands.n_used, len(rows), weights, bands, result)
@@ -133,7 +136,7 @@ class Explainer:
         """[row, target, 1 or feature + 1, feature + 1], on the host."""
         backend, step = self._backend, self._block_rows()
         biases = self._biases(base_margin, ranges[-1].stop)
-        result, done = np.empty((len(biases), *self._shape), np.float32), 0
+        result, done = np.zeros((len(biases), *self._shape), np.float32), 0
         sources = (zip(itertools.repeat(r), page) for r, page in zip(ranges, pages, strict=True))
         for page_rows, source in itertools.chain.from_iterable(sources):
             if isinstance(source, Coded) and self._model.linear is not None:
@@ -144,7 +147,8 @@ class Explainer:
                 if backend.device == "cpu":
                     self._fill(source, block, own)
                 else:
-                    self._fill(source, block, away := backend.scratch("parts", own.shape, "f4"))
+                    backend.clear(away := backend.scratch("parts", own.shape, np.float32))
+                    self._fill(source, block, away)
                     own[...] = backend.to_host(away)
         result[:, :, -1, -1] = biases
         return result

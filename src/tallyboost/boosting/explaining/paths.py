@@ -14,10 +14,10 @@ from tallyboost.model.forest import Forest
 
 def _link(
     tree: Int, _: Int, walk: Walk, covers: Array, places: Array, paths: Paths, order: Array,
-    counts: Array,
+    counts: Array, meet: Array,
 ) -> None:  # fmt: skip
     """Lists a tree's nodes level by level in `order`. `counts` are [tree, 2]: those nodes, and the
-    most features on one path."""
+    most features on one path. Unless empty, `meet` marks the pairs of features on a path."""
     root, links, shares = i64(walk.roots[tree]), paths.links, paths.shares
     order[root], links[4 * root], done, count = root, -1, 0, 1
     while done < count:
@@ -34,6 +34,8 @@ def _link(
         while above != root:
             match = above if match < 0 and links[4 * above + 2] == place else match
             level, n_features = level + (match >= 0), n_features + (links[4 * above + 1] == 0)
+            if len(meet) > 0 and links[4 * above + 2] != place:
+                meet[place, links[4 * above + 2]] = meet[links[4 * above + 2], place] = 1
             above = links[4 * above]
         counts[tree, 1] = max(counts[tree, 1], n_features - (match >= 0))
         before = shares[match, 0] if match >= 0 else 1.0
@@ -65,7 +67,7 @@ def _average(
 class Survey:
     """`used` are the features that are split on, and `lengths` each tree's most on one path."""
 
-    def __init__(self, forest: Forest, n_features: int, host: CpuBackend) -> None:
+    def __init__(self, forest: Forest, n_features: int, host: CpuBackend, *, pairs: bool) -> None:
         self._walk, self._host, n_nodes = forest.walk, host, len(forest.nodes)
         covers = np.ascontiguousarray(forest.nodes["cover"])
         if not (np.isfinite(covers) & (covers >= 0)).all():
@@ -80,24 +82,19 @@ class Survey:
             np.empty(n_nodes, np.int32),
             np.zeros((len(forest.sizes), 2), int),
         )
-        host.launch(
-            _link,
-            len(forest.sizes),
-            self._walk,
-            covers,
-            places,
-            self.paths,
-            self._order,
-            self._counts,
-        )
-        self.lengths = self._counts[:, 1]
+        meet = np.zeros((len(self.used) * pairs,) * 2, np.int32)
+        tables = self.paths, self._order, self._counts, meet
+        host.launch(_link, len(forest.sizes), self._walk, covers, places, *tables)
+        self.lengths, (high, low) = self._counts[:, 1], np.tril(meet).nonzero()
+        self.n_cells, self.pair_cells = len(self.used) + len(high), meet
+        meet[high, low] = meet[low, high] = np.arange(len(self.used), self.n_cells)
 
     def trees_of(self, target: int) -> NDArray[np.int32]:
         return np.flatnonzero(np.isin(self._walk.targets, [target, ALL_TARGETS])).astype(np.int32)
 
     def means(self, target: int) -> NDArray[np.float32]:
-        """[node]: of the leaves below, by cover. Good for the target's trees, until the next call."""
+        """[node]: of the leaves below, by cover. Good for its trees, until the next call."""
         trees, means = self.trees_of(target), self._host.scratch("means", self._order.shape, "f4")
         tables = self._walk, self.paths, self._order, self._counts
         self._host.launch(_average, len(trees), trees, target, *tables, means)
-        return means  # type: ignore[no-any-return]
+        return means

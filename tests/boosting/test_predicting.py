@@ -1,0 +1,99 @@
+"""Every way of predicting gives the same bits, and a recording never outlives its model."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from scipy import sparse
+from support import fit, make_table
+
+import tallyboost as tb
+from tallyboost.backends.cpu import sifting
+
+CLASSES = {"objective": "multi:softprob", "num_class": 3}
+MODELS = [
+    {"max_depth": 1},
+    {"max_depth": 5},
+    {"max_depth": 15, "min_child_weight": 0},
+    {"max_depth": 0, "max_leaves": 25, "grow_policy": "lossguide"},
+    {"gamma": 1e9},
+    {"max_cat_to_onehot": 2, "rate_drop": 0.5},
+    CLASSES,
+    CLASSES | {"multi_strategy": "multi_output_tree"},
+]
+
+
+@pytest.mark.parametrize("params", MODELS)
+@pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
+def test_sifting_gives_the_bits_of_walking_and_xgboosts_values(params, form, device, monkeypatch):
+    monkeypatch.setattr("tallyboost.booster.GPU_WORTHY", 0)
+    data, label = make_table(1100)
+    data[:, 2] = np.where(
+        np.isnan(data[:, 2]), np.nan, np.digitize(label, np.arange(-4, 5) / 2) * 7 % 10
+    )
+    matrix = tb.DMatrix(data, np.digitize(label, [-0.6, 0.6]), feature_types=list("qqcqqq"))
+    raw = tb.train(params, matrix, 4).save_raw()
+    peer = xgboost.Booster(model_file=raw)
+    peer.set_attr(tallyboost_schema=None)  # as if XGBoost had trained it
+    data[:9, 2], data[9:11, 0] = [-1, -0.5, 0.5, 3.9, 10, 1e9, 2**24, 7.5, 1], [1e38, -1e38]
+    booster, found = tb.Booster(model_file=peer.save_raw()), []
+    for sifts, where in [(False, "cpu"), (True, device)]:
+        monkeypatch.setattr(sifting, "is_faster", lambda *_, sifts=sifts, **__: sifts)
+        booster.set_param("device", where)
+        found.append(booster.predict(tb.DMatrix(form(data))))
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(found[0], peer.inplace_predict(form(data)), atol=1e-5)
+
+
+@pytest.mark.parametrize("params", [{}, CLASSES, {"num_class": 3}, {"booster": "gblinear"}])
+def test_small_requests_get_the_answers_of_a_matrix(params):
+    data, label = make_table()
+    frame = pd.DataFrame(data).add_prefix("x").assign(x1=np.arange(600) % 3, x2=label > 1)
+    booster = fit(frame, np.digitize(label, [-0.6, 0.6]), params)
+    data = frame.to_numpy(float)
+    tables = [frame, frame.iloc[:, ::-1], data, data.astype(">f4"), np.nan_to_num(data).astype(int)]
+    for table in [*tables, data * 1e300]:
+        for rows in (slice(0, 1), slice(5, 6), slice(9, 99), slice(None)):
+            for missing, kind in [(np.nan, "value"), (1, "margin")]:
+                expected = booster.predict(
+                    tb.DMatrix(table[rows], missing=missing), kind == "margin"
+                )
+                found = booster.inplace_predict(table[rows], predict_type=kind, missing=missing)
+                np.testing.assert_array_equal(found, expected, strict=True)
+    assert booster._state.server._idle[0].recordings
+    for bad, complaint in [(frame.add_suffix("_"), "mismatch"), (data[:, :3], "3 columns")]:
+        with pytest.raises(tb.XGBoostError, match=complaint):
+            booster.inplace_predict(bad[:1])
+
+
+def test_answers_follow_the_model_as_it_changes():
+    data, label = make_table(task="binary")
+    matrix = tb.DMatrix(data, label)
+    booster = tb.train({"objective": "binary:logistic"}, matrix, 2)
+    changes = [
+        lambda: booster.update(matrix, 2),
+        booster.reset,
+        lambda: booster.set_param("objective", "reg:squarederror"),
+        lambda: booster.load_model(fit(data, 1 - label).save_raw()),
+    ]
+    for change in changes:
+        for rounds in [(0, 0), (0, 1), (1, 2)]:
+            booster.inplace_predict(data[:1], rounds)
+        change()
+        for rounds in [(0, 0), (0, 1), (1, 2)]:
+            expected = booster.copy().predict(tb.DMatrix(data[:1]), iteration_range=rounds)
+            np.testing.assert_array_equal(booster.inplace_predict(data[:1], rounds), expected)
+
+
+def test_threads_get_their_own_answers():
+    data, label = make_table()
+    booster = fit(data, label)
+    expected, parts = (
+        booster.predict(tb.DMatrix(data)),
+        [slice(k, k + 1 + k % 50) for k in range(550)],
+    )
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda rows: booster.inplace_predict(data[rows]), parts))
+    assert all(np.array_equal(own, expected[rows]) for own, rows in zip(found, parts, strict=True))
