@@ -4,6 +4,7 @@ python benchmarks/inference.py [--device cuda] [--only predict row shap pairs] [
 """
 
 import argparse
+import importlib
 import time
 from functools import partial
 
@@ -13,6 +14,7 @@ import xgboost
 from workloads import Case, make_table
 
 import tallyboost
+from tallyboost.backends.devices import count_gpus
 
 LIBRARIES = tallyboost, xgboost
 MODELS = ["100x6x28", "1000x6x28", "100x8x500", "1000x8x28", "100x12x28", "1000x12x500"]
@@ -45,16 +47,16 @@ def run(name, options):
     n_trees, depth, columns = map(int, name.split("x"))
     data, label = make_table(Case(100_000, columns, n_trees, 0), 0.05)
     params = {"objective": "binary:logistic", "max_depth": depth, "eta": 0.05}
-    params |= {"device": options.device}
+    params |= {"device": "cuda" if count_gpus() else "cpu"}  # the model is the same
     raw = tallyboost.train(params, tallyboost.QuantileDMatrix(data, label), n_trees).save_raw()
     boosters = [own.Booster({"device": options.device}, model_file=raw) for own in LIBRARIES]
     for booster in boosters:
         booster.set_param("device", options.device)
     print(f"{n_trees} trees of depth {depth}, {columns} columns")
     if "predict" in options.only:
-        table = __import__("cupy").asarray(data) if options.device != "cpu" else data
-        for rows in (10, 100, 1000, 10_000, 100_000):
-            part = table[:rows]
+        xp = np if options.device == "cpu" else importlib.import_module("cupy")
+        for rows in options.batches:
+            part = xp.tile(xp.asarray(data[:rows]), (max(rows // len(data), 1), 1))
             race(f"{rows} rows", [partial(b.inplace_predict, part) for b in boosters], 1e-5)
     if "row" in options.only:
         models = [own.XGBClassifier() for own in LIBRARIES]
@@ -80,6 +82,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", default=["predict", "row", "shap", "pairs"])
     parser.add_argument("--models", nargs="+", default=MODELS, help="TREESxDEPTHxCOLUMNS")
     parser.add_argument("--rows", type=int, default=10_000, help="for SHAP values")
+    parser.add_argument("--batches", type=int, nargs="+", default=[10, 1000, 100_000, 1_000_000])
     options = parser.parse_args()
     for name in options.models:
         run(name, options)
