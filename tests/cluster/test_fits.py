@@ -236,6 +236,14 @@ def test_no_rank_waits_beyond_the_timeout(client, matrix):
         train(client, PARAMS, matrix, callbacks=callbacks, coll_cfg=limits)
 
 
+def test_a_partition_that_cannot_be_computed_again_ends_the_fit(client):
+    future = client.scatter(X, hash=False)
+    matrix = DaskDMatrix(client, da.from_delayed(future, X.shape, X.dtype), uneven(y))
+    future.cancel()
+    with pytest.raises(tb.dask.ClusterError, match="scattered and then lost"):
+        train(client, PARAMS, matrix)
+
+
 def test_fits_share_workers_that_have_one_thread(client, matrix):
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(lambda n: train(client, PARAMS, matrix, n)["booster"], [5, 6, 7]))

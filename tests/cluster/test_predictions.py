@@ -56,6 +56,12 @@ def test_base_margins(client, booster, wrap, wrap_margin):
         np.testing.assert_array_equal(computed(client, lazy), expected)
 
 
+def test_a_frame_that_gives_an_array_is_still_read_as_a_frame(client):
+    booster = tb.train(PARAMS, tb.DMatrix(FRAME, y), 3)
+    lazy = predict(client, booster, DaskDMatrix(client, uneven(FRAME)))
+    np.testing.assert_array_equal(computed(client, lazy), booster.inplace_predict(FRAME))
+
+
 def test_a_margin_with_other_partitions_is_aligned_or_refused(client, booster):
     margin, expected = da.from_array(MARGIN, 100), booster.inplace_predict(X, base_margin=MARGIN)
     lazy = inplace_predict(client, booster, uneven(X), base_margin=margin)

@@ -11,7 +11,7 @@ import dask
 from tallyboost.booster import Booster
 from tallyboost.collective import Config
 from tallyboost.dask.matrix import DaskDMatrix
-from tallyboost.dask.partitions import find_client
+from tallyboost.dask.partitions import check_order, find_client, outline_of
 from tallyboost.dask.prediction import blank_row, map_model
 from tallyboost.dask.rounds import Recipe
 from tallyboost.dask.shares import Share, on_host
@@ -175,6 +175,7 @@ async def _wait_for(future: Any) -> Any:
 
 
 def _score(kind: Any, predictions: Any, y: Any, weight: Any) -> float:
+    check_order("y", outline_of(y), outline_of(predictions))
     known = SimpleNamespace(predict=lambda _: on_host(predictions))
     return float(kind.score(known, None, on_host(y), None if weight is None else on_host(weight)))
 

@@ -80,7 +80,7 @@ async def locate(client: Any, futures: list[Future], patience: float) -> dict[An
         await asyncio.sleep(pause := min(1.3 * pause, 0.2))
 
 
-def _outline(part: Any) -> Outline:
+def outline_of(part: Any) -> Outline:
     if not isinstance(part, pd.DataFrame | pd.Series):
         return Outline(tuple(part.shape))
     hashes = pd.util.hash_pandas_object(part.index).to_numpy()
@@ -89,7 +89,7 @@ def _outline(part: Any) -> Outline:
 
 async def outline(client: Any, futures: Futures, patience: float) -> dict[str, list[Outline]]:
     flat = [future for own in futures.values() for future in own]
-    asked = client.map(_outline, flat, pure=False)
+    asked = client.map(outline_of, flat, pure=False)
     await locate(client, flat + asked, patience)
     found = iter(await client.gather(asked))
     return {name: [Outline(*next(found)) for _ in own] for name, own in futures.items()}
@@ -101,9 +101,13 @@ def check_alignment(outlines: dict[str, list[Outline]]) -> None:
     for name, parts in outlines.items():
         if (count := sum(part.shape[0] for part in parts)) != n_rows:
             raise XGBoostError(f"{name} has {count} rows, but data has {n_rows}.")
-        for number, (own, data) in enumerate(zip(parts, outlines["data"], strict=False)):
-            if own.labels == data.labels and own.order != data.order:
-                raise XGBoostError(
-                    f"In partition {number}, {name} has the index of data in another order. Take "
-                    "both from one persisted frame."
-                )
+        for own, data in zip(parts, outlines["data"], strict=False):
+            check_order(name, own, data)
+
+
+def check_order(name: str, own: Outline, data: Outline) -> None:
+    """A shuffle that runs once for each of them may order the same rows differently."""
+    if own.labels == data.labels and own.order != data.order:
+        raise XGBoostError(
+            f"{name} has the index of data in another order. Take both from one persisted frame."
+        )

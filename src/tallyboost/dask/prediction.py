@@ -10,11 +10,13 @@ import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Future
 
 from tallyboost.booster import Booster
 from tallyboost.dask.matrix import DaskDMatrix
-from tallyboost.dask.partitions import by_rows, find_client, is_frame
+from tallyboost.dask.partitions import by_rows, check_order, find_client, is_frame, outline_of
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
 from tallyboost.tables.arrays import is_on_gpu, to_numpy
@@ -43,18 +45,22 @@ def _predict_part(
             f"A partition of base_margin has {margin.shape[0]} rows where that of the data has "
             f"{part.shape[0]}. Partition them alike."
         )
+    if margin is not None:
+        check_order("base_margin", outline_of(margin), outline_of(part))
     return _placed(method(model, part, margin) if part.shape[0] else empty, part, as_frame)
 
 
-def _as_array(collection: Any) -> Any:
-    """For `blockwise`, which needs only its keys: the blocks of a frame stay frames."""
-    if not is_frame(collection):
-        return collection
-    shape = (np.nan, *([len(collection.columns)] if collection.ndim == 2 else []))
-    parts = collection.to_delayed()
-    return da.concatenate(
-        [da.from_delayed(part, shape, float) for part in parts], allow_unknown_chunksizes=True
-    )
+def _to_array(work: Any, name: str, meta: Any, data: Any, shared: Any, *margins: Any) -> Any:
+    """A block for each partition. `map_blocks` would turn frames into arrays first."""
+    tables = [own.optimize() if is_frame(own) else own for own in (data, *margins)]
+    keys = zip(*(flatten(own.__dask_keys__()) for own in tables), strict=True)
+    layer = {
+        (name, number, *[0] * (meta.ndim - 1)): (work, part, shared.key, *margin)
+        for number, (part, *margin) in enumerate(keys)
+    }
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=[shared, *tables])
+    lengths = (np.nan,) * len(layer) if is_frame(data) else data.chunks[0]
+    return da.Array(graph, name, (lengths, *((size,) for size in meta.shape[1:])), meta=meta)
 
 
 def _aligned(margin: Any, data: Any) -> Any:
@@ -84,14 +90,7 @@ def map_model(
         return dd.map_partitions(
             work, data, shared, *margins, meta=meta, align_dataframes=False, enforce_metadata=False
         )
-    data, axes = _as_array(data), "ipqrs"[: empty.ndim]
-    return da.blockwise(
-        work, axes, data, "ij"[: data.ndim], shared, None,
-        *(item for own in margins for item in (_as_array(own), "ik"[: own.ndim])),
-        new_axes=dict(zip(axes[1:], empty.shape[1:], strict=True)),
-        adjust_chunks={"i": data.chunks[0]}, align_arrays=False, concatenate=True,
-        meta=meta, name=f"predict-{token}",
-    )  # fmt: skip
+    return _to_array(work, f"predict-{token}", meta, data, shared, *margins)
 
 
 def blank_row(booster: Booster) -> Any:
