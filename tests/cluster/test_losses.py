@@ -70,6 +70,8 @@ def test_the_model_outlives_its_workers(tmp_path):
         assert found["history"] == history
         rounds = [f"{n}/2" for n in range(4)] + [f"{n}/1" for n in range(3, n_rounds)]
         assert log.read_text().split() == rounds
+        alone = train(client, PARAMS, matrix, 30, evals, **arguments())
+        assert alone["booster"].save_raw() == expected.save_raw()
 
         with pytest.MonkeyPatch.context() as patch, pytest.raises(ClusterError) as caught:
             patch.setattr("tallyboost.dask.training.PATIENCE", 1)
