@@ -9,14 +9,14 @@ import pytest
 
 from tallyboost.backends import devices
 from tallyboost.backends.cpu.backend import CpuBackend
-from tallyboost.backends.cuda import histogram, listing, loops, routing, search
+from tallyboost.backends.cuda import histogram, listing, loops, predicting, routing, search
 from tallyboost.backends.cuda.steps import CudaSteps
 from tallyboost.backends.kernels import flatten
 from tallyboost.formulas.primitives import COMPILED
 
 STEPS = ["each", "each_team", "add_terms", "differentiate", "accumulate", "search", "predict"]
 STEPS += ["add_trees"]
-ON_HOST = listing.fill_words, routing.routing_for
+ON_HOST = listing.fill_words, routing.routing_for, predicting.shared_bytes
 
 
 class Listener(CudaSteps, CpuBackend):
@@ -64,7 +64,7 @@ def test_every_kernel_compiles_to_ptx(monkeypatch):
     formulas = {f for f in COMPILED if f.__module__.startswith("tallyboost.formulas")}
     assert not formulas - reached
     names = {(f.__module__, f.__qualname__.split(".")[0]) for f in reached}
-    for module in (histogram, listing, loops, routing, search):
+    for module in (histogram, listing, loops, predicting, routing, search):
         own = [f for f in vars(module).values() if getattr(f, "__module__", "") == module.__name__]
         functions = [f for f in own if inspect.isfunction(f) and f not in ON_HOST]
         assert not {(module.__name__, f.__name__) for f in functions} - names

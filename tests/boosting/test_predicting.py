@@ -28,7 +28,7 @@ MODELS = [
 @pytest.mark.parametrize("params", MODELS)
 @pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
 def test_sifting_gives_the_bits_of_walking_and_xgboosts_values(params, form, device, monkeypatch):
-    monkeypatch.setattr("tallyboost.booster.GPU_WORTHY", 0)
+    monkeypatch.setattr("tallyboost.predicting.GPU_WORTHY", 0)
     data, label = make_table(1100)
     data[:, 2] = np.where(
         np.isnan(data[:, 2]), np.nan, np.digitize(label, np.arange(-4, 5) / 2) * 7 % 10

@@ -9,3 +9,5 @@ def tour():
     booster.predict(binned, pred_contribs=True)
     booster.predict(tb.DMatrix(data), pred_contribs=True, approx_contribs=True)
     fit(data, label, {"booster": "gblinear"}, 1).predict(tb.DMatrix(data), pred_contribs=True)
+    coded = tb.DMatrix(label[:, None] > 0, label, feature_types=["c"])
+    tb.train({}, coded, 1).predict(coded)

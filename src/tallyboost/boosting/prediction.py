@@ -1,12 +1,15 @@
 """Margins and predictions of a saved model. Both are laid out [target, row]."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 import numpy as np
 
 from tallyboost.backends.base import Backend, Layouts
+from tallyboost.backends.cpu.team import count_threads
+from tallyboost.backends.devices import open_backend
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives import Objective, find_objective
 from tallyboost.boosting.values import kept_pages
@@ -138,6 +141,21 @@ def by_row(values: Array, backend: Backend) -> Array:
     result = backend.empty(values.shape[::-1], np.float32)
     backend.each(_transpose, *values.shape, values, result)
     return result
+
+
+@contextlib.contextmanager
+def lent_backend(
+    forest: Forest, device: str, n_threads: int, *, keep: bool = True
+) -> Iterator[Backend]:
+    """One that has predicted with this forest before, if any is idle, with its working memory."""
+    idle = forest.layouts.setdefault((device, count_threads(n_threads)), [])
+    try:
+        backend = idle.pop()
+    except IndexError:
+        backend = open_backend(device, n_threads)
+    yield backend
+    if keep and backend.device == device:  # plain "cuda" may mean another GPU next time
+        idle.append(backend)
 
 
 def predict(

@@ -52,6 +52,12 @@ def is_below(node: Any, value: Real) -> Int:
 
 
 @compiled
+def step_in_order(_: Walk, node: Any, value: Real) -> Int:
+    """`step_down` where no split is categorical."""
+    return node[0] if is_below(node, value) else node[1]
+
+
+@compiled
 def step_down(walk: Walk, node: Any, value: Real) -> Int:
     """`node` is its four words, and `value` that of its feature, `node[2] >> 2`."""
     left, right, feature, threshold = node

@@ -24,7 +24,7 @@ from tallyboost.formulas.bundles import (
 )
 from tallyboost.formulas.fixed_point import EXPONENTS
 from tallyboost.formulas.primitives import Array
-from tallyboost.formulas.routing import walk_values
+from tallyboost.formulas.routing import step_down, step_in_order, walk_values
 
 
 class Grid(NamedTuple):
@@ -175,13 +175,10 @@ class CudaSteps(Backend):
     def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
         if layouts is not None and "width" not in layouts:
             layouts["width"] = int(self.to_host(walk.nodes)[2::4].max() >> 2) + 1
-        if (
-            layouts is not None
-            and (size := predicting.shared_bytes(layouts["width"])) <= self.shared_bytes
-        ):
-            grid = Grid((divide_up(batch.n_rows, predicting.ROWS),), 512, shared_bytes=size)
-            self.launch(
-                predicting.predict, grid._replace(resident=3), walk, batch, layouts["width"], margin
-            )
+        width = (layouts or {}).get("width", self.shared_bytes)
+        if (size := predicting.shared_bytes(width, len(margin))) <= self.shared_bytes:
+            grid = Grid((divide_up(batch.n_rows, predicting.ROWS),), shared_bytes=size, resident=5)
+            kernel = predicting.predict(step_down if len(walk.sets) else step_in_order)
+            self.launch(kernel, grid, walk, batch, width, margin)
         else:
             self.each(walk_values, len(margin), batch.n_rows, walk, batch, batch.start, margin)

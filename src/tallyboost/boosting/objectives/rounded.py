@@ -1,10 +1,12 @@
 """Functions for values that are saved, rounded alike everywhere as the platform's need not be."""
 
+import functools
 from decimal import Context, Decimal
 
 _DIGITS = Context(prec=34)
 
 
+@functools.lru_cache  # every prediction asks for its intercept
 def log(value: float) -> float:
     return float(_DIGITS.ln(Decimal.from_float(value)))
 
