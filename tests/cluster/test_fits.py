@@ -52,7 +52,7 @@ def test_the_model_and_metrics_are_those_of_one_machine(client, kind, device, xp
 
 
 def test_workers_may_have_no_training_rows(client):
-    frame = pd.DataFrame({"kind": pd.Categorical(["b", "a"], ["a", "b"])})
+    frame = pd.DataFrame({"kind": pd.Categorical(["b", "a"], ["z", "b", "a"])})
     assert_same(client, {"min_child_weight": 0}, {"data": frame, "label": y[:2]})
 
 

@@ -57,9 +57,8 @@ def _categories(table: Table, index: int, gather: Gather) -> Categories:
         used = as_dictionary(table.distinct(index))
     else:
         used = dictionary[table.used_codes(index)]
-    declared, parts = zip(
-        *gather((dictionary if table.is_declared(index) else None, used)), strict=True
-    )
+    shares = gather((table.n_rows, dictionary if table.is_declared(index) else None, used))
+    _, declared, parts = zip(*([share for share in shares if share[0]] or shares), strict=True)
     parts = tuple(part for part in parts if len(part)) or parts[:1]
     is_text = any(part.dtype == object for part in parts)
     used = np.concatenate([_as_text(part) if is_text else part for part in parts])
