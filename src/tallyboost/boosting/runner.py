@@ -29,7 +29,10 @@ class Runner:
 
     def allreduce(self, sums: Array, rows: NDArray[np.int32]) -> None:
         """Replaces some rows of an array by their sums over the ranks."""
-        if self.communicator.world_size > 1:
+        if self.communicator.on_gpus is not None and not isinstance(sums, np.ndarray):
+            self.backend.synchronize()
+            self.communicator.on_gpus.allreduce(sums, rows)
+        elif self.communicator.world_size > 1:
             span, rows = sums[int(rows.min()) : int(rows.max()) + 1], rows - rows.min()
             block = self.backend.to_host(span)
             block[rows] = self.communicator.allreduce(block[rows])

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ class Communicator:
 
     rank = 0
     world_size = 1
+    on_gpus: Any = None  # an `Nccl`, where sums need not leave the GPUs
 
     def allgather(self, item: Item) -> list[Item]:
         """Every rank's item, in order of rank."""

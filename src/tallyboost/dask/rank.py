@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from tallyboost import collective
+from tallyboost.backends.devices import count_gpus
+from tallyboost.collective import nccl
 from tallyboost.config import set_config
 from tallyboost.dask import rounds, shares
 from tallyboost.dask.rounds import Checkpoint, Recipe
@@ -84,6 +86,10 @@ class Rank:
         with contextlib.ExitStack() as stack:
             matrices = [*map(stack.enter_context, rounds.build_matrices(job.recipe, own, start))]
             self._is_binned = True
+            on_gpu = start._state.params.wanted_device == "cuda" and count_gpus() > 0
+            is_plain = self.wire.worker.address.startswith("tcp://")  # NCCL has no TLS
+            wanted = on_gpu and is_plain and self.wire.world_size > 1
+            stack.enter_context(nccl.joined(self.wire, wanted, self.wire.check))
             self._keep(rounds.run(job.recipe, start, matrices, job.resumed, self._keep))
 
     def _keep(self, checkpoint: Checkpoint) -> None:

@@ -76,10 +76,7 @@ class Wire(Mesh):
             except OSError as error:
                 if not limit.expired():
                     return None, str(error)
-                raise XGBoostError(
-                    f"Rank {self.rank} waited {self._timeout:g} s for another. If that one is only "
-                    "slow, raise the timeout of coll_cfg."
-                ) from None
+                raise self._too_long() from None
             except asyncio.CancelledError:
                 pass
             finally:
@@ -91,6 +88,19 @@ class Wire(Mesh):
         if trouble is not None:
             raise Interrupted(trouble)
         return result
+
+    def _too_long(self) -> XGBoostError:
+        return XGBoostError(
+            f"Rank {self.rank} waited {self._timeout:g} s for another. If that one is only slow, "
+            "raise the timeout of coll_cfg."
+        )
+
+    def check(self, waited: float, fault: str | None) -> None:
+        """Ends a wait that is not on this wire, for the reasons that would end one that is."""
+        if self._is_closed or fault:
+            raise Interrupted(fault or "the fit was stopped")
+        if waited > self._timeout:
+            raise self._too_long()
 
     def close(self) -> None:
         """On the event loop. Interrupts the call in progress and all later ones."""
