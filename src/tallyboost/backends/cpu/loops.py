@@ -12,7 +12,7 @@ from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled,
 from tallyboost.formulas.routing import leaf_value, step_down
 
 COUNTERS = 4  # neighbouring rows count apart, or each increment would wait for the one before
-WALK_ROWS = 64
+WALK_ROWS, WALK_TREES, FEW_ROWS = 64, 32, 8
 
 
 @compiled
@@ -111,26 +111,53 @@ def _count_exponents(pairs: Array, start: Int, stop: Int, counts: Array, totals:
 
 
 @compiled
+def _step(walk: Walk, batch: Batch, row: Int, node: Int) -> Int:
+    words = load_four(walk.nodes, node)
+    return step_down(walk, words, value_at(batch, row, words[2] >> 2))
+
+
+@compiled
+def _add_leaves(walk: Walk, tree: Int, start: Int, nodes: Array, margin: Array) -> None:
+    own, is_vector = walk.targets[at(tree)], walk.targets[at(tree)] == ALL_TARGETS
+    for target in range(max(own, 0), len(margin) if is_vector else own + 1):
+        for index in range(len(nodes)):
+            value = leaf_value(walk, nodes[at(index)], is_vector, target)
+            margin[at(target), at(start + index)] += value
+
+
+@compiled
 def walk_on(
     walk: Walk, tree: Int, n_levels: Int, batch: Batch, start: Int, nodes: Array, margin: Array
 ) -> None:
     """Takes a few rows down from their `nodes` in step, so that their loads overlap."""
     for _ in range(n_levels):
         for index in range(len(nodes)):
-            words = load_four(walk.nodes, nodes[at(index)])
-            value = value_at(batch, start + index, words[2] >> 2)
-            nodes[at(index)] = step_down(walk, words, value)
-    own, is_vector = walk.targets[tree], walk.targets[tree] == ALL_TARGETS
-    for target in range(max(own, 0), len(margin) if is_vector else own + 1):
-        sums = margin[target]
-        for index in range(len(nodes)):
-            value = leaf_value(walk, nodes[at(index)], is_vector, target)
-            sums[at(batch.start + start + index)] += value
+            nodes[at(index)] = _step(walk, batch, start + index, nodes[at(index)])
+    _add_leaves(walk, tree, batch.start + start, nodes, margin)
+
+
+@compiled
+def _walk_trees(walk: Walk, batch: Batch, row: Int, nodes: Array, margin: Array) -> None:
+    """With too few rows to overlap their loads, it is trees that go down in step."""
+    for first in range(0, len(walk.roots), WALK_TREES):
+        count, depth = min(WALK_TREES, len(walk.roots) - first), 0
+        for own in range(count):
+            nodes[at(own)] = walk.roots[at(first + own)]
+            depth = max(depth, walk.depths[at(first + own)])
+        for _ in range(depth):
+            for own in range(count):
+                nodes[at(own)] = _step(walk, batch, row, nodes[at(own)])
+        for own in range(count):
+            _add_leaves(walk, first + own, batch.start + row, nodes[own : own + 1], margin)
 
 
 def predict(task: Int, worker: Int, walk: Walk, batch: Batch, margin: Array, places: Array) -> None:
     start = task * WALK_ROWS
     nodes = places[worker][: min(WALK_ROWS, batch.n_rows - start)]
+    if len(nodes) < FEW_ROWS:
+        for row in range(start, batch.n_rows):
+            _walk_trees(walk, batch, row, places[worker], margin)
+        return
     for tree in range(len(walk.roots)):
         for index in range(len(nodes)):
             nodes[at(index)] = walk.roots[tree]
