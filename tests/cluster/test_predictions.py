@@ -30,7 +30,13 @@ def booster():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"output_margin": True, "iteration_range": (1, 2)}, {"pred_leaf": 1, "strict_shape": 1}],
+    [
+        {},
+        {"output_margin": True, "iteration_range": (1, 2)},
+        {"pred_leaf": 1, "strict_shape": 1},
+        {"pred_contribs": True},
+        {"pred_interactions": True},
+    ],
 )
 def test_predictions_keep_the_partitions_and_the_device(client, booster, options, xp):
     data = uneven(xp.asarray(X))
