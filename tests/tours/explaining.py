@@ -11,3 +11,4 @@ def tour():
     fit(data, label, {"booster": "gblinear"}, 1).predict(tb.DMatrix(data), pred_contribs=True)
     coded = tb.DMatrix(label[:, None] > 0, label, feature_types=["c"])
     tb.train({}, coded, 1).predict(coded)
+    booster.predict(tb.DMatrix(data), pred_leaf=True)
