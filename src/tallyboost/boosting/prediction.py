@@ -154,7 +154,9 @@ def lent_backend(
     except IndexError:
         backend = open_backend(device, n_threads)
     yield backend
-    if keep and backend.device == device:  # plain "cuda" may mean another GPU next time
+    if (
+        keep and forest is not EMPTY and backend.device == device
+    ):  # plain "cuda" may mean another GPU next time
         idle.append(backend)
 
 
