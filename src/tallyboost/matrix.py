@@ -25,11 +25,15 @@ WAIT_CELLS = 1 << 24  # below this, the CPU has binned a table before a GPU coul
 FeatureTypes = Sequence[str] | Categories | None
 
 
+def warn_if_retired(max_quantile_batches: int | None) -> None:
+    if max_quantile_batches is not None:
+        params.Params().warn("max_quantile_batches is not used; XGBoost has retired it too.")
+
+
 def _info_among(arguments: dict[str, Any]) -> dict[str, Any]:
     if arguments.get("data_split_mode", 0) != 0:
         raise XGBoostError("data_split_mode must be 0: ranks share a table by rows, not columns.")
-    if arguments.get("max_quantile_batches") is not None:
-        params.Params().warn("max_quantile_batches is not used; XGBoost has retired it too.")
+    warn_if_retired(arguments.get("max_quantile_batches"))
     given = {key: arguments[key] for key in info.ARGUMENTS}
     if isinstance(given["feature_types"], Categories):
         given["feature_types"] = given["feature_types"].feature_types

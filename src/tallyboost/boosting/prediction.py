@@ -62,6 +62,12 @@ def add_walk(
         backend.predict(walk, batch, margin, layouts)
 
 
+def for_linear(batch: Batch | Coded) -> Batch:
+    if isinstance(batch, Coded):
+        raise XGBoostError("A gblinear model cannot read a QuantileDMatrix; use a DMatrix.")
+    return batch
+
+
 def _add_model(
     model: Ensemble, forest: Forest, batches: Iterable[Batch | Coded], margin: Array,
     backend: Backend, layouts: Layouts = None,
@@ -69,10 +75,8 @@ def _add_model(
     """Adds a linear model, or else `forest`, which is part of the model's."""
     if model.linear is not None:
         weights = backend.stage("weights", np.ascontiguousarray(model.linear.weights.T))
-        for batch in batches:
-            if isinstance(batch, Coded):
-                raise XGBoostError("A gblinear model cannot read a QuantileDMatrix; use a DMatrix.")
-            backend.each(add_linear, len(margin), batch.n_rows, weights, batch, margin)
+        for raw in map(for_linear, batches):
+            backend.each(add_linear, len(margin), raw.n_rows, weights, raw, margin)
     elif len(forest.sizes) > 0:
         walk = (
             kept_walk(forest, backend)
@@ -154,9 +158,8 @@ def lent_backend(
     except IndexError:
         backend = open_backend(device, n_threads)
     yield backend
-    if (
-        keep and forest is not EMPTY and backend.device == device
-    ):  # plain "cuda" may mean another GPU next time
+    # EMPTY is never freed, and plain "cuda" may mean another GPU next time.
+    if keep and forest is not EMPTY and backend.device == device:
         idle.append(backend)
 
 

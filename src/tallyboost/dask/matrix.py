@@ -11,7 +11,7 @@ from tallyboost.collective import Config
 from tallyboost.dask import partitions
 from tallyboost.dask.shares import Column, Source
 from tallyboost.errors import XGBoostError
-from tallyboost.matrix import FeatureTypes
+from tallyboost.matrix import FeatureTypes, warn_if_retired
 from tallyboost.storage.budget import parse_size
 
 _BY_ROW = "label", "weight", "base_margin", "qid", "label_lower_bound", "label_upper_bound"
@@ -145,8 +145,7 @@ class DaskQuantileDMatrix(DaskDMatrix):
         release_data: bool = False,
     ) -> None:
         given = {name: own for name, own in locals().items() if name not in ("self", "__class__")}
-        if given.pop("max_quantile_batches") is not None:
-            params.Params().warn("max_quantile_batches is not used; XGBoost has retired it too.")
+        warn_if_retired(given.pop("max_quantile_batches"))
         if ref is not None and not isinstance(ref, DaskDMatrix):
             raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
         self._max_bin = None if max_bin is None else params.check("max_bin", max_bin)

@@ -81,7 +81,6 @@ def add_path(
 @compiled
 def set_term(feature: Int, row: Int, weights: Array, bands: Bands, result: Array) -> None:
     """Of a linear model, whose `weights` are [feature + 1, target]."""
-    value, line = finite(bands.values[_index(bands, feature, row)]), feature
+    value = finite(bands.values[_index(bands, feature, row)])
     for target in range(result.shape[1]):
-        term = value * weights[at(feature), at(target)]
-        result[at(row), at(target), at(line if result.shape[2] > 1 else 0), at(feature)] = term
+        _add_own(result, row, target, feature, value * weights[at(feature), at(target)])

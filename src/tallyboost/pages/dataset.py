@@ -243,10 +243,9 @@ class QuantileDataset(Dataset):
 
     def _recover(self, reading: Reading) -> Features:
         table, shape = self._reopen(), (self.n_rows, self.n_columns)
-        is_there = table is not None and (table.n_rows, table.n_columns) == shape
         if (
             table is not None
-            and is_there
+            and (table.n_rows, table.n_columns) == shape
             and table.fingerprint(self.n_threads) == self._fingerprint
         ):
             return features_of(table, self.plan(reading), reading)

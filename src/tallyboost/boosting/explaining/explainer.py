@@ -1,7 +1,6 @@
 """Each feature's part in a margin, worked out for a block of rows at a time."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,8 +9,7 @@ from numpy.typing import NDArray
 from tallyboost.backends.base import Backend, divide_up
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.explaining.paths import Survey
-from tallyboost.boosting.prediction import first_margins, intercept_of, kept_walk
-from tallyboost.errors import XGBoostError
+from tallyboost.boosting.prediction import first_margins, for_linear, intercept_of, kept_walk
 from tallyboost.formulas import contributions, shapley
 from tallyboost.formulas.bundles import Batch, Coded
 from tallyboost.formulas.primitives import Array
@@ -137,10 +135,9 @@ class Explainer:
         backend, step = self._backend, self._block_rows()
         biases = self._biases(base_margin, ranges[-1].stop)
         result, done = np.zeros((len(biases), *self._shape), np.float32), 0
-        sources = (zip(itertools.repeat(r), page) for r, page in zip(ranges, pages, strict=True))
-        for page_rows, source in itertools.chain.from_iterable(sources):
-            if isinstance(source, Coded) and self._model.linear is not None:
-                raise XGBoostError("A gblinear model cannot read a QuantileDMatrix; use a DMatrix.")
+        sources = ((r, batch) for r, page in zip(ranges, pages, strict=True) for batch in page)
+        for page_rows, batch in sources:
+            source = batch if self._model.linear is None else for_linear(batch)
             rows = range(len(page_rows) if isinstance(source, Coded) else source.n_rows)
             for block in (rows[first : first + step] for first in rows[::step]):
                 own, done = result[done : done + len(block)], done + len(block)
