@@ -1,5 +1,10 @@
-"""Compiles CPU kernels with Numba. Imported only when the cache lacks one."""
+"""Compiles CPU kernels with Numba. Imported only when the cache lacks one.
 
+Under NUMBA_BOUNDSCHECK=1 a kernel fails at an index out of bounds. Numba checks plain indexing, and
+`_Memory` the operations written here. Every NUMBA_ variable is part of the cache's key.
+"""
+
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,8 +28,31 @@ OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _registered: set[Callable[..., Any]] = set()
 
 
+class _Memory:
+    """A contiguous array, as the operations written in LLVM see it."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self._context, self._builder = context, builder
+        self._array = context.make_array(kind)(context, builder, value)
+        self.data = self._array.data
+
+    def at(self, *steps: Any, unit: Any = None, kind: Any = None) -> Any:
+        """The address of a `kind` after these numbers of `unit`s. Both default to an element."""
+        context, builder, array = self._context, self._builder, self._array
+        address = builder.bitcast(self.data, unit.as_pointer()) if unit else self.data
+        for step in steps:
+            address = builder.gep(address, [step])
+        address = builder.bitcast(address, kind.as_pointer()) if kind else address
+        if context.enable_boundscheck:
+            offset = builder.sub(builder.ptrtoint(address, I64), builder.ptrtoint(self.data, I64))
+            size = context.get_abi_sizeof(address.type.pointee)
+            room = builder.sub(builder.mul(array.nitems, array.itemsize), I64(size - 1))
+            cgutils.do_boundscheck(context, builder, offset, room)
+        return address
+
+
 def _supply(stub: Callable[..., Any], result: Any, *kinds: Any) -> Callable[..., None]:
-    """Implements `stub` in LLVM. A kind of None takes an argument as it is; arrays are pointers."""
+    """Implements `stub` in LLVM. A kind of None takes an argument as it is, or as `_Memory`."""
 
     def register(emit: Callable[..., Any]) -> None:
         @numba.extending.type_callable(stub)
@@ -38,7 +66,7 @@ def _supply(stub: Callable[..., Any], result: Any, *kinds: Any) -> Callable[...,
         @numba.extending.lower_builtin(stub, *[types.Any] * len(kinds))
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             operands = [
-                context.make_array(given)(context, builder, value).data
+                _Memory(context, builder, given, value)
                 if isinstance(given, types.Array)
                 else context.cast(builder, value, given, kind or given)
                 for value, given, kind in zip(values, signature.args, kinds, strict=True)
@@ -98,14 +126,13 @@ def _either(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @_supply(primitives.load_four, types.UniTuple(types.int32, 4), None, types.int64)
 def _load_four(builder: Any, data: Any, index: Any) -> Any:
-    fours = builder.bitcast(data, ir.ArrayType(I32, 4).as_pointer())
-    return builder.load(builder.gep(fours, [index]))
+    return builder.load(data.at(index, unit=ir.ArrayType(I32, 4)))
 
 
 def _atomic(stub: Callable[..., Any], operation: str) -> None:
     @_supply(stub, types.int64, None, types.int64, types.int64)
     def emit(builder: Any, data: Any, index: Any, value: Any) -> Any:
-        return builder.atomic_rmw(operation, builder.gep(data, [index]), value, "seq_cst")
+        return builder.atomic_rmw(operation, data.at(index), value, "seq_cst")
 
 
 _atomic(primitives.atomic_add, "add")
@@ -115,23 +142,23 @@ _atomic(intrinsics.atomic_swap, "xchg")
 
 @_supply(intrinsics.atomic_load, types.int64, None, types.int64)
 def _atomic_load(builder: Any, data: Any, index: Any) -> Any:
-    return builder.load_atomic(builder.gep(data, [index]), "acquire", 8)
+    return builder.load_atomic(data.at(index), "acquire", 8)
 
 
 @_supply(intrinsics.add_to_cells, types.none, None, None, types.int64, types.uint64, None)
 def _add_to_cells(builder: Any, cells: Any, pairs: Any, pair: Any, word: Any, firsts: Any) -> None:
-    kind = ir.VectorType(I64, 2).as_pointer()
-    addend = builder.load(builder.gep(builder.bitcast(pairs, kind), [pair]), align=8)
+    kind = ir.VectorType(I64, 2)
+    addend = builder.load(pairs.at(pair, unit=kind), align=8)
     for byte, first in enumerate(cgutils.unpack_tuple(builder, firsts)):
         code = builder.and_(builder.lshr(word, I64(8 * byte)), I64(255))
-        cell = builder.gep(builder.gep(builder.bitcast(cells, kind), [first]), [code])
+        cell = cells.at(first, code, unit=kind)
         builder.store(builder.add(builder.load(cell, align=8), addend), cell, align=8)
 
 
 def _run_at(builder: Any, data: Any, index: Any, value: Any) -> tuple[Any, Any, Any]:
     """The address of 64 elements, those elements, and as many copies of `value`."""
     kind = ir.VectorType(value.type, 64)
-    address = builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
+    address = data.at(index, kind=kind)
     first = builder.insert_element(kind(None), value, I32(0))
     copies = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
     return address, builder.load(address, align=1), copies
@@ -156,18 +183,16 @@ def _add_where(builder: Any, data: Any, index: Any, bits: Any, value: Any) -> No
 
 @_supply(intrinsics.divide_bits, types.none, None, None, types.int64, types.int64)
 def _divide_bits(builder: Any, data: Any, step: Any, parts: Any, planes: Any) -> None:
-    masks = builder.bitcast(data, ir.VectorType(I64, 8).as_pointer())
-    rows, *tests = (
-        builder.load(builder.gep(masks, [i]), align=8) for i in cgutils.unpack_tuple(builder, step)
-    )
+    mask = functools.partial(data.at, unit=ir.VectorType(I64, 8))
+    rows, *tests = (builder.load(mask(i), align=8) for i in cgutils.unpack_tuple(builder, step))
     right = builder.and_(rows, tests[0])
     left = builder.xor(rows, right)
     insides = builder.and_(left, tests[1]), builder.and_(right, tests[2])
     quarters = builder.xor(left, insides[0]), insides[0], builder.xor(right, insides[1]), insides[1]
     for place, quarter in enumerate(quarters):
-        builder.store(quarter, builder.gep(masks, [builder.add(parts, I64(place))]), align=8)
+        builder.store(quarter, mask(builder.add(parts, I64(place))), align=8)
     for place, inside in enumerate([right, builder.or_(*insides)]):
-        plane = builder.gep(masks, [builder.add(planes, I64(place))])
+        plane = mask(builder.add(planes, I64(place)))
         builder.store(builder.or_(builder.load(plane, align=8), inside), plane, align=8)
 
 
@@ -179,7 +204,7 @@ _supply(intrinsics.lowest_one, types.int64, types.int64)(
 
 @_supply(intrinsics.prefetch, types.none, None, types.int64)
 def _prefetch(builder: Any, data: Any, index: Any) -> None:
-    address = builder.bitcast(builder.gep(data, [index]), BYTES)
+    address = builder.bitcast(builder.gep(data.data, [index]), BYTES)  # any address is harmless
     _declare(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
 
