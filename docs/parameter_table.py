@@ -8,7 +8,7 @@ def parameter_table():
     for name, kind in FIELDS.items():
         meta, default = kind.__metadata__[-1], getattr(Params(), name)
         names = ", ".join(f"`{own}`" for own in (name, meta.extra["alias"]) if own)
-        shown = "" if default in (None, ()) else f"`{default}`"
+        shown = "" if default in (None, (), "") else f"`{default}`"
         lines.append(f"| {names} | {shown} | {allowed_values(name)} | {meta.description} |")
     return "\n".join(lines)
 
