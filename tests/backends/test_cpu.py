@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import fit, make_table
 
-from tallyboost.backends import kernels
 from tallyboost.backends.cpu import team
 
 
@@ -46,18 +45,3 @@ def test_with_kernels_cached_no_compiler_or_peer_is_imported():
     )
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert runs[1] == "[]\n"
-
-
-def test_the_cache_survives_damage_and_an_unwritable_folder(tmp_path, monkeypatch):
-    builds = []
-
-    def fetch():
-        return kernels.cached_code(work, int, "chip", lambda: builds.append(1) or ("name", b"a\nb"))
-
-    monkeypatch.setenv("TALLYBOOST_CACHE_DIR", str(tmp_path))
-    assert fetch() == fetch() == ("name", b"a\nb") and len(builds) == 1
-    (entry,) = tmp_path.glob("*/*")
-    entry.write_bytes(entry.read_bytes()[:-1])
-    assert fetch() == ("name", b"a\nb") and len(builds) == 2
-    monkeypatch.setenv("TALLYBOOST_CACHE_DIR", str(entry))  # a file, so nothing fits inside
-    assert fetch() == ("name", b"a\nb") and len(builds) == 3

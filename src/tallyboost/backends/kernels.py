@@ -2,24 +2,21 @@
 
 Both compilers produce plain object code that takes words: a pointer and its shape for an array,
 and the bits of an int64 or float64 for a scalar. That code is cached on disk under a hash of the
-package's kernel sources, so a process that finds it there never imports a compiler.
+package's sources, so a process that finds it there never imports a compiler.
 """
 
-import contextlib
 import functools
 import hashlib
 import os
 import struct
 import threading
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import platformdirs
 
-from tallyboost.files import replace_file
+from tallyboost.backends import cache
 
 Kernel: TypeAlias = Callable[..., None]
 Signature: TypeAlias = Any
@@ -87,37 +84,48 @@ def name_of(kernel: Kernel) -> str:
     return f"{kernel.__module__}.{kernel.__qualname__}{inner}"
 
 
+def _hash_files() -> str:
+    """Of all modules, since a kernel takes in constants and functions from wherever they are."""
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"), key=str)
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+_FILES_AT_IMPORT = _hash_files()
+
+
 @functools.cache
 def _source_hash() -> str:
-    digest, package = hashlib.sha256(), Path(__file__).parents[1]
-    for path in sorted(package.rglob("*.py")):
-        source = path.read_bytes()
-        if b"formulas.primitives" in source or path.parent.name in ("formulas", "backends"):
-            digest.update(source)
-    return digest.hexdigest()[:16]
+    """Names the edition. Numba counts, so that what its older versions made is dropped too."""
+    sources = f"{_FILES_AT_IMPORT} {version_of('numba')}"
+    return hashlib.sha256(sources.encode()).hexdigest()[: cache.EDITION_DIGITS]
 
 
 @functools.cache
 def version_of(distribution: str) -> str:
+    from importlib import metadata
+
     return f"{distribution} {metadata.version(distribution)}"
+
+
+def edition_folder() -> Path | None:
+    folder = cache.find_folder()
+    return folder and folder / _source_hash()
 
 
 def cached_code(
     kernel: Kernel, signature: Signature, target: str, build: Callable[[], tuple[str, bytes]]
 ) -> tuple[str, bytes]:
     """A kernel's entry symbol and object code, from the cache or else from `build`."""
-    folder = os.environ.get("TALLYBOOST_CACHE_DIR") or platformdirs.user_cache_dir("tallyboost")
-    key = hashlib.sha256(f"{name_of(kernel)} {signature} {target}".encode()).hexdigest()[:32]
-    path = Path(folder, _source_hash(), key)
+    key = hashlib.sha256(f"{name_of(kernel)} {signature} {target}".encode()).hexdigest()
+    edition = edition_folder()
+    path = edition and edition / key[: cache.ENTRY_DIGITS]
     with _compiling:
-        with contextlib.suppress(OSError):
-            checksum, _, content = path.read_bytes().partition(b"\n")
-            if checksum == hashlib.sha256(content).hexdigest().encode():
-                stored_symbol, _, code = content.partition(b"\n")
-                return stored_symbol.decode(), code
+        if content := path and cache.read(path):
+            stored_symbol, _, code = content.partition(b"\n")
+            return stored_symbol.decode(), code
+        cache.start_compiling(edition)
         symbol, code = build()
-        content = b"\n".join([symbol.encode(), code])
-        with contextlib.suppress(OSError):  # without a writable folder, each process compiles
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            replace_file(path, b"\n".join([hashlib.sha256(content).hexdigest().encode(), content]))
+        # An upgrade under a running process leaves it with modules of both editions.
+        if path and cache.is_writable(path.parent) and _hash_files() == _FILES_AT_IMPORT:
+            cache.write(path, b"\n".join([symbol.encode(), code]))
         return symbol, code

@@ -16,6 +16,8 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _WORD, _WORD, _WOR
 _outputs = _WORD()  # for a result and an exception, which nobody reads
 _UNREAD = ctypes.addressof(_outputs)
 _engines: list[Any] = []  # unloading one would pull the code from under a running thread
+# Settings that do not change the code, and that joblib or a container may add after a warmup.
+_IRRELEVANT = "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER", "NUMBA_CACHE_DIR"
 
 
 class Call(NamedTuple):
@@ -34,12 +36,20 @@ class Call(NamedTuple):
 
 @functools.cache
 def _target() -> str:
+    """All that the code depends on, apart from its source."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    settings = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("NUMBA_") and name not in _IRRELEVANT
+    }
+    processor = (
+        settings.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name()),
+        settings.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten()),
+    )
     compiler = version_of("numba"), llvmlite.__version__
-    return f"{llvm.get_process_triple()} {processor} {compiler} {settings}"
+    return f"{llvm.get_process_triple()} {processor} {compiler} {sorted(settings.items())}"
 
 
 @functools.cache
