@@ -356,9 +356,10 @@ def test_a_signal_during_training_leaves_no_cache(monkeypatch, number):
     assert os.listdir("cache") == [] and not Path("model.json").exists()
 
 
-def test_a_missing_typer_names_the_extra(run, monkeypatch):
-    monkeypatch.setitem(sys.modules, "typer", None)
-    assert ".[files]" in run("--help", fails=True)
+@pytest.mark.parametrize("line", [TRAIN, PREDICT])
+def test_a_missing_pyarrow_names_the_extra(run, monkeypatch, line):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert "needs pyarrow, from the `files` extra (pip install" in run(line, fails=True)
 
 
 def test_help_imports_no_reader():

@@ -167,5 +167,5 @@ def test_what_cannot_be_plotted_is_refused_and_opens_no_figure(plot, error, comp
 )
 def test_a_missing_library_is_named_with_its_extra(monkeypatch, module, plot):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=rf"{module[:8]}.*tallyboost\[plotting\]"):
+    with pytest.raises(ImportError, match=rf"{module[:8]}.*`plotting` extra"):
         getattr(tb, plot)(both("plain")[0])

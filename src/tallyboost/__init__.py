@@ -1,6 +1,6 @@
 """Gradient-boosted trees with XGBoost's API, and the same model wherever it is trained."""
 
-import importlib
+import importlib.util
 from typing import Any
 
 from tallyboost import callback, collective, interpret
@@ -28,17 +28,13 @@ _ON_FIRST_USE = {
     ],
 }
 _HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
-__all__ = [
-    "Booster",
-    "DMatrix",
-    "QuantileDMatrix",
-    "XGBoostError",
-    "callback",
-    "collective",
-    "interpret",
-]
+# `import *` and `help` fetch every name that is listed, so those of a missing extra are not.
+_LACKING = {module for module in ("dask", "sklearn") if not importlib.util.find_spec(module)}
+
+__all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError", "train"]
 __all__ += ["DataIter", "DeviceQuantileDMatrix", "ExtMemQuantileDMatrix"]
-__all__ += ["config_context", "get_config", "set_config", "train", *_HOMES]
+__all__ += ["callback", "collective", "config_context", "get_config", "interpret", "set_config"]
+__all__ += [name for name, module in _HOMES.items() if module not in _LACKING]
 
 
 def __getattr__(name: str) -> Any:
@@ -49,4 +45,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_ON_FIRST_USE, *_HOMES})
+    return sorted({*globals(), *__all__, *_ON_FIRST_USE.keys() - _LACKING})

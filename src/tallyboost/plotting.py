@@ -1,7 +1,6 @@
 """Plots of importances, trees and learning curves. matplotlib and graphviz load on first use."""
 
 import dataclasses
-import importlib
 import io
 import math
 import re
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from tallyboost.booster import Booster
 from tallyboost.callback.steering import higher_is_better
 from tallyboost.errors import XGBoostError
+from tallyboost.extras import require
 from tallyboost.model import dumps
 from tallyboost.model.description import FilePath
 
@@ -22,12 +22,7 @@ DOT_DPI = 96
 
 
 def _library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ImportError(
-            f"This plot needs {name.split('.')[0]}: install tallyboost[plotting]."
-        ) from error
+    return require(name, "This plot", "plotting")
 
 
 def _new_axes(width: float = 0, height: float = 0) -> Any:

@@ -1,9 +1,13 @@
 """The commands' arguments and help. Each imports what does its work only when it runs."""
 
+import functools
+import logging
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
+
+from tallyboost.extras import require
 
 app = Typer(
     help="Train gradient-boosted trees on a table in files, and predict with them.",
@@ -22,7 +26,18 @@ Params = Annotated[
 MemoryLimit = Annotated[
     str | None, Option(metavar="SIZE", help="Such as 2GB; without it, what is free.")
 ]
-Quiet = Annotated[bool, Option("--quiet", help="Print only warnings and errors.")]
+
+
+def _hush(context: Context, quiet: bool) -> bool:
+    """Keeps back the notice that kernels are being compiled, until the command ends."""
+    if quiet:
+        logger = logging.getLogger("tallyboost")
+        context.call_on_close(functools.partial(logger.setLevel, logger.level))
+        logger.setLevel(logging.ERROR)
+    return quiet
+
+
+Quiet = Annotated[bool, Option("--quiet", callback=_hush, help="Print only warnings and errors.")]
 
 
 @app.command()
@@ -63,6 +78,7 @@ def train(
     quiet: Quiet = False,
 ) -> None:
     """Train a model. The objective follows the label unless --param objective=... is given."""
+    require("pyarrow", "tallyboost train", "files")
     from tallyboost.cli import arguments, fitting
 
     roles = fitting.Roles(label, weight, upper, qid, ignore or [], categorical or [])
@@ -80,8 +96,21 @@ def predict(
     quiet: Quiet = False,
 ) -> None:
     """Write a prediction for each row of DATA, in order."""
+    require("pyarrow", "tallyboost predict", "files")
     from tallyboost.cli import arguments, predicting
 
     predicting.predict(
         model, data, out, param or [], arguments.parse_budget(memory_limit), quiet=quiet
     )
+
+
+@app.command()
+def warmup(
+    device: Annotated[
+        str, Option(metavar="NAME", help="cpu, or cuda for the GPU's kernels as well.")
+    ] = "cpu",
+) -> None:
+    """Compile the kernels that most fits and predictions use, as for a container image."""
+    from tallyboost.cli.warmup import warm_up
+
+    warm_up(device)

@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from tallyboost.errors import XGBoostError
+import typer
 
-_INSTALL = "The command line needs the `files` extra: pip install '.[files]' in the source folder."
+from tallyboost.cli.commands import app
+from tallyboost.errors import XGBoostError
 
 
 def say(message: object) -> None:
@@ -49,12 +50,6 @@ def _orderly_stops() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    try:
-        import typer
-    except ImportError:
-        _fail(f"No module named 'typer'. {_INSTALL}")
-    from tallyboost.cli.commands import app
-
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     with warnings.catch_warnings(), _orderly_stops():
         warnings.simplefilter("default", UserWarning)
@@ -63,8 +58,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
             status = app(arguments, prog_name="tallyboost", standalone_mode=False)
         except (XGBoostError, OSError) as error:
             _fail(error)
-        except ModuleNotFoundError as error:
-            _fail(f"{error}. {_INSTALL}" if error.name == "pyarrow" else error)
         except (KeyboardInterrupt, typer.Abort):
             status = 130
         except _Stopped as stopped:
