@@ -5,6 +5,7 @@ python benchmarks/cluster.py [--workers N ...] [--threads N] [--rows N] [--devic
 
 import argparse
 import math
+import operator
 import time
 
 import dask.array as da
@@ -18,24 +19,24 @@ import tallyboost.dask
 COLUMNS = 28
 
 
-def make_block(rows, device):
-    """The features, and then the label."""
+def make_partition(rows, seed, device):
     xp = np if device == "cpu" else __import__("cupy")
-    data, scores = make_scores(Case(rows, COLUMNS, 0, 0), xp=xp)
-    return xp.column_stack([data, scores[0] > xp.median(scores[0])])
+    data, scores = make_scores(Case(rows, COLUMNS, 0, 0), xp=xp, seed=seed)
+    return data, (scores[0] > scores[1]).astype(np.float32)
 
 
 def make_table(client, rows, n_partitions, device):
-    """Made on one worker, and spread from there."""
-    whole = client.submit(make_block, rows, device, pure=False)
-    table = da.from_delayed(whole, (rows, COLUMNS + 1), np.float32)
-    table = table.rechunk((math.ceil(rows / n_partitions), -1))
-    parts = client.persist(
-        [own.map_blocks(lambda part: part.copy()) for own in (table[:, :-1], table[:, -1])]
-    )
+    """Features and labels, with an equal run of partitions on each worker."""
+    workers, size = sorted(client.nthreads()), rows // n_partitions
+    features, labels = [], []
+    for seed in range(n_partitions):
+        where = {"workers": workers[seed * len(workers) // n_partitions], "pure": False}
+        both = client.submit(make_partition, size, seed, device, **where)
+        for own, index, shape in [(features, 0, (size, COLUMNS)), (labels, 1, (size,))]:
+            part = client.submit(operator.getitem, both, index, **where)
+            own.append(da.from_delayed(part, shape, np.float32))
+    parts = client.persist([da.concatenate(features), da.concatenate(labels)])
     wait(parts)
-    del whole, table
-    client.rebalance(parts)
     return parts
 
 

@@ -57,12 +57,12 @@ CASES = {
 }
 
 
-def make_scores(case, missing_share=0, xp=np):
+def make_scores(case, missing_share=0, xp=np, seed=0):
     """Normal, skewed and discrete columns, and a noisy score of them for each class.
 
     `xp` is NumPy or CuPy.
     """
-    cells, terms = xp.random.default_rng(0), np.random.default_rng(case.columns)
+    cells, terms = xp.random.default_rng(seed), np.random.default_rng(case.columns)
     data = cells.standard_normal((case.rows, case.columns), dtype=np.float32)
     scores = 2 * cells.standard_normal((case.classes, case.rows), dtype=np.float32)
     for score in scores:

@@ -1,25 +1,25 @@
 """The methods of `Booster` that predict."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.backends.devices import count_gpus, cuda_is_installed
-from tallyboost.boosting import prediction, selection
+from tallyboost.boosting import prediction, selection, serving
 from tallyboost.boosting.explaining.explainer import Explainer
 from tallyboost.boosting.methods import dart
 from tallyboost.boosting.state import State
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
-from tallyboost.pages.dataset import Dataset
+from tallyboost.pages.dataset import Dataset, QuantileDataset
 from tallyboost.storage.budget import Budget
 from tallyboost.tables import info
+from tallyboost.tables.arrays import to_numpy
+from tallyboost.tables.dense import DenseTable
 from tallyboost.tables.recoding import Reading
 from tallyboost.tables.sources import open_source
-
-GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
 
 
 def dataset_of(matrix: Any, name: str) -> Dataset:
@@ -38,10 +38,21 @@ class Predicting:
     def _device_for(self, data_device: str, work: int) -> str:
         """Every device gives the same bits, so this is only a matter of speed."""
         params, device = self._state.params, data_device
-        if device == "cpu" and params.wanted_device != "cpu" and work >= GPU_WORTHY:
+        if device == "cpu" and params.wanted_device != "cpu" and work >= serving.GPU_WORTHY:
             present = int(params.wanted_device[5:] or 0) < count_gpus() and cuda_is_installed()
             device = params.wanted_device if present else "cpu"
         return device
+
+    def _serve(
+        self, data: Any, names: list[str] | None, rounds: tuple[int, int], missing: float,
+        as_margin: bool,
+    ) -> Any:  # fmt: skip
+        """From a recording, or None if the request needs the general path."""
+        server, missing = (
+            self._state.server or self._state.serve(),
+            missing if missing == missing else np.nan,
+        )
+        return server and server.predict(data, names, tuple(rounds), missing, as_margin)
 
     def predict(
         self,
@@ -83,13 +94,24 @@ class Predicting:
                 return shaped(
                     prediction.download(session.current(dataset), objective), strict_shape
                 )
+        table, margin = dataset.table, dataset.info.base_margin
+        if (
+            not (pred_leaf or explains or training)
+            and type(table) is DenseTable
+            and margin is None
+            and dataset.info.feature_names in (None, state.feature_names)
+            and not isinstance(dataset, QuantileDataset)
+        ):
+            options = iteration_range, table.missing, output_margin
+            if (values := self._serve(table.array, None, *options)) is not None:
+                return cast(NDArray[np.float32], shaped(to_numpy(values), strict_shape))
         model = state.model()
         if training:
             model.forest = dart.without_dropped(model.forest, state.params)
             state.dropped_in = model.n_rounds
         forest = selection.in_range(model, iteration_range, state.params)
         work = dataset.n_rows * (len(forest.nodes) // 8 if explains else len(forest.sizes))
-        device, margin = self._device_for(dataset.device, work), dataset.info.base_margin
+        device = self._device_for(dataset.device, work)
         reading = Reading(model.schema, model.feature_names if validate_features else None)
         with prediction.lent_backend(
             forest, device, state.params.nthread, keep=not explains
@@ -122,11 +144,11 @@ class Predicting:
         if predict_type not in ("value", "margin"):
             raise XGBoostError(f"predict_type is {predict_type!r}; it can be 'value' or 'margin'.")
         state, as_margin = self._state, predict_type == "margin"
-        server = state.server or state.serve()
-        if server and base_margin is None and isinstance(missing, float | int):
+        if base_margin is None and isinstance(missing, float | int):
             names = state.feature_names if validate_features else None
-            options = tuple(iteration_range), missing if missing == missing else np.nan, as_margin
-            if (values := server.predict(data, names, *options)) is not None:
+            if (
+                values := self._serve(data, names, iteration_range, missing, as_margin)
+            ) is not None:
                 return shaped(values, strict_shape)
         given, model = {"base_margin": base_margin}, self._state.model()
         table, _ = open_source(data, missing, given, Budget(), self._state.params.nthread)

@@ -28,7 +28,7 @@ KINDS = [{"pred_contribs": True}, {"pred_interactions": True}]
 
 @pytest.fixture(autouse=True)
 def any_work_suits_a_gpu(monkeypatch):
-    monkeypatch.setattr("tallyboost.predicting.GPU_WORTHY", 0)
+    monkeypatch.setattr("tallyboost.boosting.serving.GPU_WORTHY", 0)
 
 
 def on(device, booster):

@@ -1,5 +1,6 @@
 """Every way of predicting gives the same bits, and a recording never outlives its model."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy import sparse
 from support import fit, make_table
 
 import tallyboost as tb
-from tallyboost.backends.cpu import sifting
+from tallyboost.backends.cpu import climbing, sifting
+from tallyboost.tables.arrays import to_numpy
 
 CLASSES = {"objective": "multi:softprob", "num_class": 3}
 MODELS = [
@@ -28,7 +30,7 @@ MODELS = [
 @pytest.mark.parametrize("params", MODELS)
 @pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
 def test_sifting_gives_the_bits_of_walking_and_xgboosts_values(params, form, device, monkeypatch):
-    monkeypatch.setattr("tallyboost.predicting.GPU_WORTHY", 0)
+    monkeypatch.setattr("tallyboost.boosting.serving.GPU_WORTHY", 0)
     data, label = make_table(1100)
     data[:, 2] = np.where(
         np.isnan(data[:, 2]), np.nan, np.digitize(label, np.arange(-4, 5) / 2) * 7 % 10
@@ -47,6 +49,38 @@ def test_sifting_gives_the_bits_of_walking_and_xgboosts_values(params, form, dev
     np.testing.assert_allclose(found[0], peer.inplace_predict(form(data)), atol=1e-5)
 
 
+@pytest.mark.parametrize("params", [{}, *MODELS[-2:]])
+def test_a_batch_of_any_size_gets_the_bits_of_a_plain_walk(params, device, monkeypatch):
+    data, label = make_table()
+    booster = fit(data, np.digitize(label, [-0.6, 0.6]), params | {"max_depth": 3}, 45)
+    with monkeypatch.context() as patch:
+        patch.setattr(climbing, "MOST_SLOTS", 0)
+        patch.setattr(sifting, "is_faster", lambda *_: False)
+        expected = booster.copy()[:44].inplace_predict(data)
+    library = np if device == "cpu" else pytest.importorskip("cupy")
+    for seed, n_rows in enumerate([1, 33, 9000, 9000, 20_000, 70_001]):
+        rows = np.random.default_rng(seed).integers(len(data), size=n_rows)
+        for order in "CF":
+            found = booster.inplace_predict(library.asarray(data[rows], order=order), (0, 44))
+            assert isinstance(found, library.ndarray)
+            np.testing.assert_array_equal(to_numpy(found), expected[rows])
+
+
+@pytest.mark.parametrize("missing_left", [0, 1])
+def test_extreme_thresholds_divide_rows_as_in_xgboost(missing_left):
+    edges = np.array([3e38, 1, 1e-45, 0], np.float32)
+    values = np.concatenate([edges, -edges, [np.nan]], dtype=np.float32)[:, None]
+    model = json.loads(fit(values[:8], values[:8, 0] > 0, {"max_depth": 1}, 1).save_raw("json"))
+    tree = model["learner"]["gradient_booster"]["model"]["trees"][0]
+    for threshold in [*values[:8, 0].tolist(), 3.4028235e38, -3.4028235e38]:
+        tree["split_conditions"][0], tree["default_left"][0] = threshold, missing_left
+        raw = bytearray(json.dumps(model).encode())
+        found, expected = (
+            own.Booster(model_file=raw).inplace_predict(values) for own in (tb, xgboost)
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("params", [{}, CLASSES, {"num_class": 3}, {"booster": "gblinear"}])
 def test_small_requests_get_the_answers_of_a_matrix(params):
     data, label = make_table()
@@ -62,7 +96,7 @@ def test_small_requests_get_the_answers_of_a_matrix(params):
                 )
                 found = booster.inplace_predict(table[rows], predict_type=kind, missing=missing)
                 np.testing.assert_array_equal(found, expected, strict=True)
-    assert booster._state.server._idle[0].recordings
+    assert booster._state.server._idle["cpu"][0].recordings
     for bad, complaint in [(frame.add_suffix("_"), "mismatch"), (data[:, :3], "3 columns")]:
         with pytest.raises(tb.XGBoostError, match=complaint):
             booster.inplace_predict(bad[:1])

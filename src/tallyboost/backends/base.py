@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,14 @@ Layouts = dict[str, Any] | None
 """Where a backend may keep its own layout of a forest that will be used again."""
 PER_ROW = "per row"
 """The scratch that holds a pass's list of rows, and between passes the links' predictions."""
+
+
+def kept_in(layouts: dict[str, Any], name: str, make: Callable[..., Any], *arguments: Any) -> Any:
+    return layouts[name] if name in layouts else layouts.setdefault(name, make(*arguments))
+
+
+def address_of(array: Array) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def divide_up(count: int, size: int) -> int:
@@ -76,6 +84,14 @@ class Backend(ABC):
     def to_host(self, array: Array) -> NDArray[Any]:
         """Waits for earlier steps. The result may share memory with `array`."""
 
+    def read(self, target: NDArray[Any], array: Array) -> None:
+        """Waits for earlier steps, and copies an array into a contiguous one on the host."""
+        self.write(target, array)
+
+    @abstractmethod
+    def hand_over(self, array: Array) -> Array:
+        """A finished copy on this device, for the user to keep."""
+
     @abstractmethod
     def synchronize(self) -> None: ...
 
@@ -99,24 +115,59 @@ class Backend(ABC):
             self._scratch[name] = self.empty(divide_up(size + spare, 8) * 8, np.uint8)
         return self._scratch[name][:size].view(dtype).reshape(shape)
 
+    def share(self, arrays: tuple[Array, ...]) -> list[Array]:
+        """Adopts arrays that other threads' backends on this device may then use."""
+        adopted = [self.adopt(array) for array in arrays]
+        self.synchronize()
+        return adopted
+
     def stage(self, name: str, array: Array) -> Array:
         """Like `adopt`, for a flat array that is needed only until the next call with this name."""
         return self.adopt(array)
 
     # Steps
 
-    def record(self, steps: Callable[[], None]) -> Callable[[], None]:
-        """Notes the kernels that `steps` would launch, and returns a cheap way to run them."""
+    def _note(self, steps: Callable[[], None]) -> list[Any]:
         launches: list[Any] = []
         self._recording, self._seen = launches, {}
         try:
             steps()
         finally:
             self._recording = self._seen = None
-        return self._replayer(launches)
+        return launches
+
+    def record(self, steps: Callable[[], None]) -> Callable[[], None]:
+        """Notes the kernels that `steps` would launch, and returns a cheap way to run them."""
+        return self._replayer(self._note(steps))
+
+    def record_reading(self, steps: Callable[[Array], None]) -> Callable[[Array], None]:
+        """As `record`, for steps that take a flat float32 array. Each replay names another."""
+        stand_in = self.empty(1, np.float32)
+        launches, mark = self._note(lambda: steps(stand_in)), address_of(stand_in)
+        places = [
+            (words, place)
+            for words in map(self._words_of, launches)
+            for place, word in enumerate(words)
+            if word == mark
+        ]
+        run = self._live_replayer(launches)
+
+        def replay(values: Array) -> None:
+            for words, place in places:
+                words[place], words[place + 1] = address_of(values), values.size
+            run()
+
+        return replay
+
+    @abstractmethod
+    def _words_of(self, launch: Any) -> MutableSequence[int]: ...
 
     @abstractmethod
     def _replayer(self, launches: list[Any]) -> Callable[[], None]: ...
+
+    def _live_replayer(self, launches: list[Any]) -> Callable[[], None]:
+        """One that reads the launches' words afresh each time."""
+        return self._replayer(launches)
 
     @abstractmethod
     def each(self, formula: Formula, n_outer: int, n_rows: int, *arguments: Any) -> None:

@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import cast
 
 import numpy as np
 
-from tallyboost.backends.base import Backend, Layouts
+from tallyboost.backends.base import Backend, Layouts, kept_in
 from tallyboost.backends.cpu.team import count_threads
 from tallyboost.backends.devices import open_backend
 from tallyboost.boosting.ledger import Ledger
@@ -89,11 +88,7 @@ def _add_model(
 
 def kept_walk(forest: Forest, backend: Backend) -> Walk:
     """On the backend's device for as long as the forest lives."""
-    if backend.device not in forest.layouts:
-        walk = Walk(*map(backend.adopt, forest.walk))
-        backend.synchronize()  # other threads may now use it
-        forest.layouts.setdefault(backend.device, walk)
-    return cast(Walk, forest.layouts[backend.device])
+    return Walk(*kept_in(forest.layouts, backend.device, backend.share, forest.walk))
 
 
 def staged(walk: Walk, backend: Backend) -> Walk:

@@ -1,7 +1,8 @@
-"""Predictions for a few rows, asked for again and again.
+"""Predictions for plain arrays, asked for again and again.
 
-Checking a table and binding kernels take far longer than a few rows do. So for each kind of request
-the kernels are recorded once, over buffers of their own, and later requests only copy and replay.
+Checking a table and binding kernels take far longer than a few rows do, and on a GPU longer than a
+million. So the kernels are recorded once for each kind of request, and later ones only point them
+at their own values.
 """
 
 import sys
@@ -10,54 +11,85 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.cpu.backend import CpuBackend, SoloBackend
+from tallyboost.backends.base import Backend
+from tallyboost.backends.cpu.backend import SoloBackend
+from tallyboost.backends.devices import open_backend
 from tallyboost.boosting import prediction, selection
+from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.params import Params
-from tallyboost.tables.features import dense_batch
-from tallyboost.tables.info import Floats
+from tallyboost.tables.arrays import as_float32, device_of, finish_work_on
+from tallyboost.tables.features import HOST_BATCH_CELLS, flat_batch
 from tallyboost.tables.recoding import Outline, make_plan
 
-MOST_CELLS, MOST_KINDS = 1 << 17, 32
+MOST_OUTPUTS, MOST_KINDS = 1 << 21, 64  # of all the recordings on a desk
 ONE_THREAD = 30_000  # rows times trees; waking the other threads takes as long
+GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
+FLOAT32 = np.dtype(np.float32)
 
 
-def plain_values(data: Any, names: list[str] | None) -> Any:
-    """A small array of numbers, or those of a pandas frame with these columns. Else None."""
-    if type(data) is not np.ndarray:
-        if type(data) is not getattr(sys.modules.get("pandas"), "DataFrame", None):
-            return None
-        columns = data.columns
-        if not 0 < len(data.index) * len(columns) <= MOST_CELLS or not columns.is_unique:
-            return None
-        if names and (found := columns.tolist()) != names and list(map(str, found)) != names:
-            return None
-        if not all(
-            isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(data.dtypes.values)
-        ):
-            return None
+def _frame_values(frame: Any, names: list[str] | None) -> Array | None:
+    columns = frame.columns
+    if len(frame.index) * len(columns) > HOST_BATCH_CELLS or not columns.is_unique:
+        return None
+    if names and (found := columns.tolist()) != names and list(map(str, found)) != names:
+        return None
+    if all(isinstance(k, np.dtype) and k.kind in "fiub" for k in set(frame.dtypes.values)):
         with np.errstate(over="ignore"):
-            return data.to_numpy(np.float32)
-    return (
-        data
-        if data.ndim == 2 and 0 < data.size <= MOST_CELLS and data.dtype.kind in "fiub"
-        else None
-    )
+            return frame.to_numpy(np.float32)
+    return None
+
+
+def plain_values(data: Any, names: list[str] | None) -> Array | None:
+    """An array of numbers, or a pandas frame of them with these columns, as contiguous float32.
+
+    None for any other table, or if that would take a large copy.
+    """
+    if (kind := type(data)) is not np.ndarray:
+        if kind is getattr(sys.modules.get("pandas"), "DataFrame", None):
+            return plain_values(_frame_values(data, names), None)
+        if kind is not getattr(sys.modules.get("cupy"), "ndarray", None):
+            return None
+        finish_work_on(data)
+    if data.ndim != 2 or data.size == 0:
+        return None
+    if (
+        data.dtype is FLOAT32
+        and data.flags.c_contiguous
+        and (kind is not np.ndarray or data.flags.aligned)
+    ):
+        return data
+    is_small = data.size <= HOST_BATCH_CELLS and data.dtype.kind in "fiub"
+    return as_float32(data) if is_small else None
 
 
 class Request(NamedTuple):
     n_rows: int
+    by_row: bool
     iteration_range: tuple[int, int]
     missing: float
     as_margin: bool
 
 
+class Recording(NamedTuple):
+    replay: Callable[[Array], None]
+    result: Array
+    backend: Backend
+
+
 class Desk:
     """Recordings that share working memory, so they serve one thread at a time."""
 
-    def __init__(self, n_threads: int) -> None:
-        self.backends = SoloBackend(), CpuBackend(n_threads)
-        self.recordings: dict[Hashable, tuple[Floats, Callable[[], None], Floats]] = {}
+    def __init__(self, device: str, n_threads: int) -> None:
+        self.team = open_backend(device, n_threads)
+        self.solo = SoloBackend() if device == "cpu" else self.team
+        self.recordings: dict[Hashable, Recording] = {}
+
+    def keep(self, request: Request, recording: Recording) -> None:
+        kept = self.recordings
+        kept[request] = recording
+        while len(kept) > MOST_KINDS or sum(r.result.size for r in kept.values()) > MOST_OUTPUTS:
+            del kept[next(iter(kept))]
 
 
 class Server:
@@ -65,46 +97,52 @@ class Server:
 
     def __init__(self, model: Ensemble, params: Params) -> None:
         self._model, self._params, schema = model, params, model.schema
-        self._idle: list[Desk] = []
+        self._idle: dict[str, list[Desk]] = {}
         _, _, switched, unclear = make_plan(Outline(model.n_features, None), None, schema)
         is_plain = not (schema.categories or schema.origins or switched or unclear)
         self._n_columns = model.n_features if is_plain else -1
+        self._most_rows = self._most_on_host = MOST_OUTPUTS // len(model.base_score)
+        if params.wanted_device != "cpu":
+            self._most_on_host = min(self._most_rows, GPU_WORTHY // (len(model.forest.sizes) + 1))
 
-    def _record(self, desk: Desk, request: Request) -> tuple[Floats, Callable[[], None], Floats]:
+    def _record(self, desk: Desk, request: Request) -> Recording:
         model, results = self._model, []
         forest = selection.in_range(model, request.iteration_range, self._params)
-        backend = desk.backends[request.n_rows * len(forest.sizes) > ONE_THREAD]
-        rows = np.empty((request.n_rows, model.n_features), np.float32)
-        where = [[dense_batch(rows, request.missing, 0, backend)]], [range(len(rows))]
-        replay = backend.record(
-            lambda: results.extend(
-                prediction.predict(model, forest, *where, None, request.as_margin, backend)
-            )
-        )
-        if len(desk.recordings) >= MOST_KINDS:
-            del desk.recordings[next(iter(desk.recordings))]
-        return desk.recordings.setdefault(request, (rows, replay, results[0]))
+        backend = desk.team if request.n_rows * len(forest.sizes) > ONE_THREAD else desk.solo
+        shape = request.n_rows, model.n_features
 
-    def predict(self, data: Any, names: list[str] | None, *options: Any) -> Floats | None:
-        """[row, output], or None for a table that needs more than a cast to float32.
+        def steps(values: Array) -> None:
+            batch = flat_batch(values, shape, request.by_row, request.missing, backend)
+            rows = [[batch]], [range(request.n_rows)]
+            results.extend(
+                prediction.predict(model, forest, *rows, None, request.as_margin, backend)
+            )
+
+        recording = Recording(backend.record_reading(steps), results[0], backend)
+        desk.keep(request, recording)
+        return recording
+
+    def predict(self, data: Any, names: list[str] | None, *options: Any) -> Array | None:
+        """[row, output] where the table is, or None for one that needs the general path.
 
         `options` are the rest of a `Request`.
         """
         values = plain_values(data, names) if self._n_columns > 0 else None
         if values is None or values.shape[1] != self._n_columns:
             return None
+        device = device_of(values)
+        if len(values) > (self._most_on_host if device == "cpu" else self._most_rows):
+            return None
+        idle = self._idle.get(device) or self._idle.setdefault(device, [])
         try:
-            desk = self._idle.pop()
+            desk = idle.pop()
         except IndexError:
-            desk = Desk(self._params.nthread)
-        request: tuple[Any, ...] = len(values), *options
-        rows, replay, result = desk.recordings.get(request) or self._record(desk, Request(*request))
-        if values.dtype.itemsize > 4:
-            with np.errstate(over="ignore"):  # beyond float32 is an extreme value
-                rows[...] = values
-        else:
-            rows[...] = values
-        replay()
-        result = result.copy()
-        self._idle.append(desk)
+            desk = Desk(device, self._params.nthread)
+        request: tuple[Any, ...] = len(values), values.flags.c_contiguous, *options
+        replay, kept, backend = desk.recordings.get(request) or self._record(
+            desk, Request(*request)
+        )
+        replay(values)
+        result = backend.hand_over(kept)
+        idle.append(desk)
         return result

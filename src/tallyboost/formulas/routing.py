@@ -52,9 +52,11 @@ def is_below(node: Any, value: Real) -> Int:
 
 
 @compiled
-def step_in_order(_: Walk, node: Any, value: Real) -> Int:
-    """`step_down` where no split is categorical."""
-    return node[0] if is_below(node, value) else node[1]
+def is_member(sets: Array, place: Int, value: Real) -> Int:
+    """As in XGBoost, a fraction is dropped, and what is no category is in no set."""
+    category = f32(i32(value)) if (value >= f32(0)) & (value < f32(MAX_CODE)) else f32(-1)
+    found = count_up_to(sets, place + 1, i64(sets[at(place)]), category)
+    return (found > 0) & (sets[at(place + found)] == category)
 
 
 @compiled
@@ -62,11 +64,8 @@ def step_down(walk: Walk, node: Any, value: Real) -> Int:
     """`node` is its four words, and `value` that of its feature, `node[2] >> 2`."""
     left, right, feature, threshold = node
     goes_left = is_below(node, value)
-    if feature & 2:  # as in XGBoost, a fraction is dropped and what is no category goes left
-        category = f32(i32(value)) if (value >= f32(0)) & (value < f32(MAX_CODE)) else f32(-1)
-        found = count_up_to(walk.sets, threshold + 1, i64(walk.sets[at(threshold)]), category)
-        is_other = (found == 0) | (walk.sets[at(threshold + found)] != category)
-        goes_left = is_other if value == value else goes_left
+    if feature & 2 and value == value:
+        goes_left = not is_member(walk.sets, threshold, value)
     return either(goes_left, left, right)
 
 

@@ -26,15 +26,22 @@ HOST_BATCH_CELLS, GPU_BATCH_CELLS = 1 << 22, 1 << 26
 MIN_FRAME_ROWS = 1 << 13  # a frame's every column costs some microseconds a batch
 
 
-def dense_batch(block: Array, missing: float, start: int, backend: Backend) -> Batch:
-    """A contiguous float32 block as a batch on the backend's device."""
-    (n_rows, n_columns), by_row = block.shape, block.flags.c_contiguous
-    values = backend.stage("values", (block if by_row else block.T).reshape(-1))
+def flat_batch(
+    values: Array, shape: tuple[int, int], by_row: bool, missing: float, backend: Backend
+) -> Batch:
+    """Dense values that are on the backend's device already."""
     starts, indices, absent = (
         backend.scratch("nothing", (0,), kind) for kind in ("i8", "i4", "f4")
     )
-    row_step, column_step = (n_columns, 1) if by_row else (1, n_rows)
-    return Batch(values, n_rows, row_step, column_step, missing, start, starts, indices, absent)
+    row_step, column_step = (shape[1], 1) if by_row else (1, shape[0])
+    return Batch(values, shape[0], row_step, column_step, missing, 0, starts, indices, absent)
+
+
+def dense_batch(block: Array, missing: float, start: int, backend: Backend) -> Batch:
+    """A contiguous float32 block as a batch on the backend's device."""
+    by_row = block.flags.c_contiguous
+    values = backend.stage("values", (block if by_row else block.T).reshape(-1))
+    return flat_batch(values, block.shape, by_row, missing, backend)._replace(start=start)
 
 
 def staged(batch: Batch, backend: Backend) -> Batch:

@@ -1,8 +1,8 @@
 """The CPU backend: sizes the tasks of each step and hands them to a team of threads."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, MutableSequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,8 +16,9 @@ from tallyboost.backends.base import (
     count_bytes,
     divide_up,
     expected_rows,
+    kept_in,
 )
-from tallyboost.backends.cpu import histogram, listing, loops, search, sifting
+from tallyboost.backends.cpu import climbing, histogram, listing, loops, search, sifting
 from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.backends.cpu.memory import free_host_bytes
 from tallyboost.backends.cpu.team import Team, alone, borrow_team, count_threads
@@ -35,6 +36,7 @@ from tallyboost.formulas.bundles import (
     Work,
 )
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS
+from tallyboost.formulas.ladder import Ladder, chooser_for
 from tallyboost.formulas.primitives import Array
 
 MIN_TILE, MAX_TILE = 1024, 32768  # rows
@@ -43,7 +45,8 @@ TASKS_PER_THREAD = 4
 MIN_PIECE = 1536  # rows; fewer cost less than merging a spare histogram does
 MIN_RUN = 512  # cells that one search task is worth
 MAX_SPARE = 16 << 20  # bytes
-MIN_SIFTED = 8  # rows
+MIN_SIFTED = 64  # rows for each thread
+CLIMBING_FLOATS = 1 << 16  # of a tile of rows, which should stay in the second-level cache
 QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
 
 
@@ -118,6 +121,12 @@ class CpuBackend(Backend):
             stride = Team.TAPE_STEPS if time.monotonic() - started < QUICK else 1
 
         return replay
+
+    def _words_of(self, launch: tuple[Call, int]) -> MutableSequence[int]:
+        return cast(MutableSequence[int], launch[0].owned[0])
+
+    def hand_over(self, array: Array) -> Array:
+        return array.copy()
 
     def _tiles(self, n_outer: int, n_rows: int) -> tuple[int, int]:
         """The number of tasks for a grid, and the rows in each."""
@@ -252,21 +261,40 @@ class CpuBackend(Backend):
         )
 
     def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
-        n_rows, tile = batch.n_rows, divide_up(batch.n_rows, 64 * self.n_threads) * 64
-        tile = min(max(tile, 128), sifting.TILE)
-        if layouts is not None and n_rows >= MIN_SIFTED:
-            sieve = layouts.get("sieve") or layouts.setdefault("sieve", sifting.make_sieve(walk))
-            n_levels, is_sparse = int(walk.depths.sum()), len(batch.starts) > 0
-            if sifting.is_faster(sieve, n_levels, min(tile, n_rows), is_sparse=is_sparse):
-                n_words = sifting.WORDS * (sifting.N_MASKS + len(sieve.tests))
-                room = sifting.Room(
-                    self._private("masks", (n_words,), np.int64),
-                    *(self._private(f"sifted {k}", (sifting.TILE,), k) for k in ("f4", "u2", "i4")),
-                )
-                arguments = tile, sieve, walk, batch, margin, room
-                return self.launch(sifting.sift, divide_up(n_rows, tile), *arguments)
+        ladder = None if layouts is None else kept_in(layouts, "ladder", climbing.make_ladder, walk)
+        tile = min(max(divide_up(batch.n_rows, 64 * self.n_threads) * 64, 128), sifting.TILE)
+        if layouts is not None and batch.n_rows >= MIN_SIFTED * self.n_threads:
+            sieve = kept_in(layouts, "sieve", sifting.make_sieve, walk)
+            if sifting.is_faster(sieve, walk, batch, tile):
+                return self._sift(tile, sieve, walk, batch, margin)
+        if ladder is not None:
+            return self._climb(ladder, batch, margin)
         places = self._private("places", (loops.WALK_ROWS,), np.int32)
-        self.launch(loops.predict, divide_up(n_rows, loops.WALK_ROWS), walk, batch, margin, places)
+        self.launch(
+            loops.predict, divide_up(batch.n_rows, loops.WALK_ROWS), walk, batch, margin, places
+        )
+
+    def _climb(self, ladder: Ladder, batch: Batch, margin: Array) -> None:
+        n_tasks = TASKS_PER_THREAD * self.n_threads if self.n_threads > 1 else 1
+        n_tasks, size = min(n_tasks, divide_up(batch.n_rows, 16)), climbing.row_size(ladder)
+        tile = min(divide_up(batch.n_rows, max(n_tasks, 1)), max(CLIMBING_FLOATS // size, 4))
+        room = self.scratch("climbing rows", (self.n_threads, tile, size), np.float32)
+        self.launch(
+            climbing.predict(chooser_for(ladder)), n_tasks, n_tasks, ladder, batch, margin, room
+        )
+
+    def _sift(
+        self, tile: int, sieve: sifting.Sieve, walk: Walk, batch: Batch, margin: Array
+    ) -> None:
+        room = sifting.Room(
+            self._private(
+                "masks", (sifting.WORDS * (sifting.N_MASKS + len(sieve.tests)),), np.int64
+            ),
+            *(self._private(f"sifted {k}", (sifting.TILE,), k) for k in ("f4", "u2", "i4")),
+        )
+        self.launch(
+            sifting.sift, divide_up(batch.n_rows, tile), tile, sieve, walk, batch, margin, room
+        )
 
 
 class SoloBackend(CpuBackend):

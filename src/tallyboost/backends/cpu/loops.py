@@ -12,7 +12,7 @@ from tallyboost.formulas.primitives import Array, Int, at, atomic_add, compiled,
 from tallyboost.formulas.routing import leaf_value, step_down
 
 COUNTERS = 4  # neighbouring rows count apart, or each increment would wait for the one before
-WALK_ROWS, WALK_TREES, FEW_ROWS = 64, 32, 8
+WALK_ROWS = 64
 
 
 @compiled
@@ -136,28 +136,9 @@ def walk_on(
     _add_leaves(walk, tree, batch.start + start, nodes, margin)
 
 
-@compiled
-def _walk_trees(walk: Walk, batch: Batch, row: Int, nodes: Array, margin: Array) -> None:
-    """With too few rows to overlap their loads, it is trees that go down in step."""
-    for first in range(0, len(walk.roots), WALK_TREES):
-        count, depth = min(WALK_TREES, len(walk.roots) - first), 0
-        for own in range(count):
-            nodes[at(own)] = walk.roots[at(first + own)]
-            depth = max(depth, walk.depths[at(first + own)])
-        for _ in range(depth):
-            for own in range(count):
-                nodes[at(own)] = _step(walk, batch, row, nodes[at(own)])
-        for own in range(count):
-            _add_leaves(walk, first + own, batch.start + row, nodes[own : own + 1], margin)
-
-
 def predict(task: Int, worker: Int, walk: Walk, batch: Batch, margin: Array, places: Array) -> None:
     start = task * WALK_ROWS
     nodes = places[worker][: min(WALK_ROWS, batch.n_rows - start)]
-    if len(nodes) < FEW_ROWS:
-        for row in range(start, batch.n_rows):
-            _walk_trees(walk, batch, row, places[worker], margin)
-        return
     for tree in range(len(walk.roots)):
         for index in range(len(nodes)):
             nodes[at(index)] = walk.roots[tree]

@@ -103,14 +103,12 @@ def make_sieve(walk: Walk) -> Sieve:
     )
 
 
-def is_faster(sieve: Sieve, n_levels: int, n_rows: int, *, is_sparse: bool) -> bool:
-    """Than walking, for one tile. The costs are in nanoseconds."""
-    read = 6 if is_sparse else 0.7
-    padded = (-(-n_rows // 64) * 64) * (sieve.n_compares / 40 + 0.2 * len(sieve.trees))
-    each = (
-        read * sieve.n_features + (read + 1.5) * (sieve.n_walked - n_levels) + len(sieve.trees) / 2
-    )
-    return len(sieve.tests) < 1 << 20 and len(sieve.steps) + padded + n_rows * each < 0
+def is_faster(sieve: Sieve, walk: Walk, batch: Batch, tile: int) -> bool:
+    """Than climbing, for one tile. The costs are in nanoseconds."""
+    read, n_levels = 6 if len(batch.starts) > 0 else 0.5, int(walk.depths.sum())
+    tests = sieve.n_compares / 40 + 0.7 * len(sieve.trees)
+    row = tests + read * sieve.n_features + (read + 1.5) * sieve.n_walked
+    return len(sieve.tests) < 1 << 20 and len(sieve.steps) / tile + row < 0.6 * n_levels
 
 
 @compiled

@@ -7,7 +7,7 @@ import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -50,6 +50,23 @@ def _load(kernel: Kernel, signature: Signature, bounds: tuple[int, int], ordinal
 @functools.cache
 def _limits_of(ordinal: int) -> dict[str, int]:
     return dict(cupy.cuda.Device(ordinal).attributes)
+
+
+class Launch(NamedTuple):
+    function: Any
+    grid: Grid
+    words: list[Any]  # integers, each passed as 64 bits
+    owned: Any
+
+    def start(self, stream: Any) -> None:
+        grid = self.grid
+        self.function(
+            grid.blocks,
+            (grid.threads,),
+            tuple(self.words),
+            shared_mem=grid.shared_bytes,
+            stream=stream,
+        )
 
 
 class CudaBackend(CudaSteps):
@@ -117,17 +134,35 @@ class CudaBackend(CudaSteps):
         if mark is not None:
             self._stream.wait_event(mark)
 
-    def _write_in_stages(self, array: Array, source: NDArray[np.uint8]) -> None:
+    def _next_stage(self) -> tuple[NDArray[np.uint8], Any]:
+        """The other pinned buffer, and an event for the end of its last copy."""
         while len(self._stages) < 2:
             pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(STAGE_BYTES), np.uint8)
             self._stages.append((pinned, cupy.cuda.Event(disable_timing=True)))
+        self._stages.reverse()
+        return self._stages[0]
+
+    def _write_in_stages(self, array: Array, source: NDArray[np.uint8]) -> None:
         for start in range(0, len(source), STAGE_BYTES):
-            self._stages.reverse()
-            (pinned, sent), part = self._stages[0], source[start : start + STAGE_BYTES]
+            (pinned, sent), part = self._next_stage(), source[start : start + STAGE_BYTES]
             sent.synchronize()
             self._host.write(pinned[: len(part)], part)
             (array.data + start).copy_from_host_async(pinned.ctypes.data, len(part), self._stream)
             sent.record(self._stream)
+
+    def _read_in_stages(self, array: Array, target: NDArray[np.uint8]) -> None:
+        def fetch(start: int) -> tuple[NDArray[np.uint8], Any]:
+            (pinned, arrived), size = self._next_stage(), min(len(target) - start, STAGE_BYTES)
+            if size > 0:
+                (array.data + start).copy_to_host_async(pinned.ctypes.data, size, self._stream)
+                arrived.record(self._stream)
+            return pinned[:size], arrived
+
+        coming = fetch(0)
+        for start in range(0, len(target), STAGE_BYTES):
+            (part, arrived), coming = coming, fetch(start + STAGE_BYTES)
+            arrived.synchronize()
+            self._host.write(target[start : start + STAGE_BYTES], part)
 
     def adopt(self, array: Array) -> Array:
         if not isinstance(array, np.ndarray):
@@ -149,6 +184,21 @@ class CudaBackend(CudaSteps):
         with self._gpu:
             return array.get(stream=self._stream)
 
+    def read(self, target: NDArray[Any], array: Array) -> None:
+        with self._gpu:
+            if array.nbytes < STAGE_BYTES // 4:
+                array.get(stream=self._stream, out=target)
+            else:
+                self._read_in_stages(array, target.reshape(-1).view(np.uint8))
+
+    def hand_over(self, array: Array) -> Array:
+        """From CuPy's pool, which is quicker than the driver. Its stream must be idle."""
+        with self._gpu:
+            copy = cupy.empty(array.shape, array.dtype)
+            copy.data.copy_from_device_async(array.data, array.nbytes, self._stream)
+        self._stream.synchronize()
+        return copy
+
     def synchronize(self) -> None:
         self._stream.synchronize()
 
@@ -163,27 +213,35 @@ class CudaBackend(CudaSteps):
         if 0 in grid.blocks:
             return
         signature, words = flatten(arguments, {} if self._seen is None else self._seen)
-        scalars = tuple(np.array(words, np.int64))
         with self._gpu:
             function = _load(kernel, signature, (grid.threads, grid.resident), self._gpu.id)
             if grid.shared_bytes > 48 << 10:
-                function.max_dynamic_shared_size_bytes = grid.shared_bytes
-            start = functools.partial(
-                function, grid.blocks, (grid.threads,), scalars,
-                shared_mem=grid.shared_bytes, stream=self._stream,
-            )  # fmt: skip
+                function.max_dynamic_shared_size_bytes = self.shared_bytes
+            launch = Launch(function, grid, list(np.array(words, np.int64)), arguments)
             if self._recording is None:
-                start()
+                launch.start(self._stream)
             else:
-                self._recording.append((start, arguments))
+                self._recording.append(launch)
 
-    def _replayer(self, launches: list[Any]) -> Callable[[], None]:
+    def _words_of(self, launch: Launch) -> list[Any]:
+        return launch.words
+
+    def _live_replayer(self, launches: list[Launch]) -> Callable[[], None]:
+        gpu, stream = self._gpu, self._stream
+
+        def replay() -> None:
+            with gpu:
+                for launch in launches:
+                    launch.start(stream)
+
+        return replay
+
+    def _replayer(self, launches: list[Launch]) -> Callable[[], None]:
         gpu, stream = self._gpu, self._stream
         with gpu:
             stream.begin_capture()
             try:
-                for start, _ in launches:
-                    start()
+                self._live_replayer(launches)()
             finally:
                 graph = stream.end_capture()
 

@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.base import PER_ROW, Backend, Formula, Layouts, divide_up, expected_rows
+from tallyboost.backends.base import (
+    PER_ROW,
+    Backend,
+    Formula,
+    Layouts,
+    divide_up,
+    expected_rows,
+    kept_in,
+)
+from tallyboost.backends.cpu.climbing import make_ladder
 from tallyboost.backends.cuda import histogram, listing, loops, predicting, search
 from tallyboost.backends.cuda.routing import routing_for
 from tallyboost.backends.kernels import Kernel
@@ -23,8 +32,9 @@ from tallyboost.formulas.bundles import (
     Work,
 )
 from tallyboost.formulas.fixed_point import EXPONENTS
+from tallyboost.formulas.ladder import Ladder, chooser_for
 from tallyboost.formulas.primitives import Array
-from tallyboost.formulas.routing import step_down, step_in_order, walk_values
+from tallyboost.formulas.routing import walk_values
 
 
 class Grid(NamedTuple):
@@ -172,13 +182,22 @@ class CudaSteps(Backend):
             margin,
         )
 
+    def _adopt_ladder(self, walk: Walk) -> Ladder | None:
+        ladder = make_ladder(Walk(*map(self.to_host, walk)))
+        return ladder and Ladder(*self.share(ladder))
+
     def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
-        if layouts is not None and "width" not in layouts:
-            layouts["width"] = int(self.to_host(walk.nodes)[2::4].max() >> 2) + 1
-        width = (layouts or {}).get("width", self.shared_bytes)
-        if (size := predicting.shared_bytes(width, len(margin))) <= self.shared_bytes:
-            grid = Grid((divide_up(batch.n_rows, predicting.ROWS),), shared_bytes=size, resident=5)
-            kernel = predicting.predict(step_down if len(walk.sets) else step_in_order)
-            self.launch(kernel, grid, walk, batch, width, margin)
-        else:
-            self.each(walk_values, len(margin), batch.n_rows, walk, batch, batch.start, margin)
+        name, n_targets = f"ladder on {self.device}", len(margin)
+        ladder = None if layouts is None else kept_in(layouts, name, self._adopt_ladder, walk)
+        if ladder is None or predicting.shared_bytes(ladder, n_targets, 1) > self.shared_bytes:
+            return self.each(walk_values, n_targets, batch.n_rows, walk, batch, batch.start, margin)
+        n_groups, wanted = predicting.WARPS, divide_up(batch.n_rows, predicting.ROWS)
+        while n_groups > 1 and (
+            predicting.shared_bytes(ladder, n_targets, n_groups) > self.shared_bytes // 2 - 1024
+            or n_groups * self.n_processors > wanted
+        ):
+            n_groups //= 2
+        size = predicting.shared_bytes(ladder, n_targets, n_groups)
+        grid = Grid((divide_up(wanted, n_groups),), 32 * predicting.WARPS, size, resident=2)
+        seat_bits = (predicting.WARPS // n_groups).bit_length() - 1
+        self.launch(predicting.predict(chooser_for(ladder)), grid, ladder, batch, seat_bits, margin)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyboost.backends.base import Backend, divide_up
+from tallyboost.backends.base import Backend, divide_up, kept_in
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.explaining.paths import Survey
 from tallyboost.boosting.prediction import first_margins, for_linear, intercept_of, kept_walk
@@ -15,7 +15,7 @@ from tallyboost.formulas.bundles import Batch, Coded
 from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.shapley import LANES, LEVEL, POINTS, Bands, Grove, Paths
 from tallyboost.model.ensemble import Ensemble
-from tallyboost.model.forest import Forest
+from tallyboost.model.forest import EMPTY, Forest
 from tallyboost.pages.dataset import Pages
 from tallyboost.tables.info import Floats
 
@@ -38,16 +38,17 @@ class Explainer:
         self._model, self._forest, self._backend = model, forest, backend
         self._approximate, self._n_targets = approximate, len(model.base_score)
         self._shape = self._n_targets, model.n_features + 1 if pairs else 1, model.n_features + 1
-        self._survey = survey = Survey(
-            forest, model.n_features, CpuBackend(backend.n_threads), pairs=pairs
-        )
-        self._walk, self._paths = (
-            kept_walk(forest, backend),
-            Paths(*map(backend.adopt, survey.paths)),
+        layouts, host = {} if forest is EMPTY else forest.layouts, CpuBackend(backend.n_threads)
+        self._survey = survey = kept_in(
+            layouts, f"survey {pairs}", Survey, forest, model.n_features, host, pairs
         )
         used = survey.used if model.linear is None else np.arange(model.n_features)
-        self._used, self._n_levels = backend.adopt(used), int(forest.walk.depths.max(initial=0)) + 1
-        self._n_cells, self._pair_cells = survey.n_cells, backend.adopt(survey.pair_cells)
+        links, shares, self._used, self._pair_cells = kept_in(
+            layouts, f"survey {pairs} on {backend.device}", backend.share,
+            (*survey.paths, used, survey.pair_cells),
+        )  # fmt: skip
+        self._walk, self._paths = kept_walk(forest, backend), Paths(links, shares)
+        self._n_cells, self._n_levels = survey.n_cells, int(forest.walk.depths.max(initial=0)) + 1
 
     def _strands(self, n_nodes: int) -> int:
         return int(np.clip(n_nodes // max(STRAND_NODES, 4 * self._n_cells), 1, MOST_STRANDS))
@@ -125,8 +126,7 @@ class Explainer:
         margin = np.empty((self._n_targets, n_rows), np.float32)
         first_margins(intercept_of(self._model), base_margin, range(n_rows), margin, CpuBackend(1))
         for target, own in enumerate(margin):
-            roots = self._forest.roots[self._survey.trees_of(target)]
-            own += self._survey.means(target)[roots].sum(dtype=np.float64)
+            own += self._survey.bias(target)
             own += 0 if self._model.linear is None else self._model.linear.weights[-1, target]
         return margin.T
 
@@ -146,6 +146,6 @@ class Explainer:
                 else:
                     backend.clear(away := backend.scratch("parts", own.shape, np.float32))
                     self._fill(source, block, away)
-                    own[...] = backend.to_host(away)
+                    backend.read(own, away)
         result[:, :, -1, -1] = biases
         return result

@@ -67,8 +67,9 @@ def _average(
 class Survey:
     """`used` are the features that are split on, and `lengths` each tree's most on one path."""
 
-    def __init__(self, forest: Forest, n_features: int, host: CpuBackend, *, pairs: bool) -> None:
+    def __init__(self, forest: Forest, n_features: int, host: CpuBackend, pairs: bool) -> None:
         self._walk, self._host, n_nodes = forest.walk, host, len(forest.nodes)
+        self._biases: dict[int, np.float64] = {}
         covers = np.ascontiguousarray(forest.nodes["cover"])
         if not (np.isfinite(covers) & (covers >= 0)).all():
             raise XGBoostError(
@@ -93,8 +94,14 @@ class Survey:
         return np.flatnonzero(np.isin(self._walk.targets, [target, ALL_TARGETS])).astype(np.int32)
 
     def means(self, target: int) -> NDArray[np.float32]:
-        """[node]: of the leaves below, by cover. Good for its trees, until the next call."""
-        trees, means = self.trees_of(target), self._host.scratch("means", self._order.shape, "f4")
+        """[node]: of the leaves below, by cover. Set only for the target's trees."""
+        trees, means = self.trees_of(target), np.empty(len(self._order), np.float32)
         tables = self._walk, self.paths, self._order, self._counts
         self._host.launch(_average, len(trees), trees, target, *tables, means)
         return means
+
+    def bias(self, target: int) -> np.float64:
+        if target not in self._biases:
+            roots = self._walk.roots[self.trees_of(target)]
+            self._biases[target] = self.means(target)[roots].sum(dtype=np.float64)
+        return self._biases[target]

@@ -1,0 +1,178 @@
+"""Making a `Ladder`, and predicting with one, a row at a time.
+
+A tile of rows is first copied to where each slot has its value and that value negated. The steps
+then need not know how the table lay, what stood for missing, or whether it was sparse.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tallyboost.backends.base import Formula, divide_up
+from tallyboost.backends.cpu.loader import bind
+from tallyboost.backends.kernels import Kernel
+from tallyboost.formulas.binning import stored_value
+from tallyboost.formulas.bundles import ALL_TARGETS, Batch, Walk
+from tallyboost.formulas.ladder import (
+    AHEAD_SHIFT,
+    FLIGHT,
+    HAS_SET,
+    MOST_AHEAD,
+    MOST_SLOTS,
+    NEGATED,
+    SLOT_SHIFT,
+    Ladder,
+    add_flight,
+    climber,
+)
+from tallyboost.formulas.primitives import (
+    Array,
+    Int,
+    Real,
+    at,
+    bits_float,
+    compiled,
+    f32,
+    float_bits,
+    i64,
+    load_four,
+)
+
+NEVER, ALWAYS = 0x7FC00000, 0x7F800000  # the bits of NaN, and of infinity, which no value is
+MINUS_ZERO, LOWEST = -(2**31), f32(-np.inf)
+
+
+@compiled
+def _test_of(flags: Int, word: Int) -> Int:
+    """A rung's limit and flags, from the last two words of a node in a `Walk`."""
+    if flags & 3 != 1:
+        return (word & 0xFFFFFFFF) + (flags & 1) * NEGATED + (flags >> 1 & 1) * HAS_SET
+    if not bits_float(word) > LOWEST:
+        return ALWAYS
+    bits = i64(float_bits(f32(0) - bits_float(word)))  # -x <= -t is -x < the float after -t
+    return ((bits + 1 if bits >= 0 else bits - 1) & 0xFFFFFFFF) + NEGATED
+
+
+def _lay_out(_: Int, __: Int, walk: Walk, ladder: Ladder, farthest: Array) -> None:
+    """Level by level. Until a node's turn comes, its rung holds its number in the `Walk`."""
+    for root in walk.roots:
+        ladder.rungs[root], place, stop = root, i64(root), root + 1
+        while place < stop:
+            node = ladder.rungs[at(place)]
+            left, right, flags, word = load_four(walk.nodes, node)
+            ladder.rungs[at(place)], ladder.leaves[at(place)] = NEVER, word
+            if left != node:
+                slot, ahead = i64(ladder.slots[at(flags >> 2)]), stop - place
+                rung = _test_of(flags, word) + (slot << SLOT_SHIFT) + (ahead << AHEAD_SHIFT)
+                ladder.rungs[at(place)], farthest[0] = rung, max(farthest[0], ahead)
+                ladder.rungs[at(stop + 1 - (flags & 1))] = left
+                ladder.rungs[at(stop + (flags & 1))], stop = right, stop + 2
+            place += 1
+
+
+def make_ladder(walk: Walk) -> Ladder | None:
+    """None for a forest with too many features, or too wide a tree, to fit the rungs."""
+    n_nodes, n_spare = len(walk.nodes) // 4, -len(walk.roots) % FLIGHT
+    is_used = np.bincount(walk.nodes[2::4] >> 2) > 0
+    is_used |= 2 * is_used.sum() > len(is_used)  # a whole row is quicker to copy than most of one
+    if is_used.sum() > MOST_SLOTS:
+        return None
+    roots, targets, depths = (
+        np.append(array, np.full(n_spare, filler, np.int32))
+        for array, filler in [(walk.roots, n_nodes), (walk.targets, 0), (walk.depths, 0)]
+    )
+    ladder = Ladder(
+        np.full(n_nodes + 1, NEVER),
+        np.full(n_nodes + 1, MINUS_ZERO, np.int32),
+        roots,
+        targets,
+        depths.reshape(-1, FLIGHT).max(axis=1),
+        np.flatnonzero(is_used).astype(np.int32),
+        np.where(is_used, np.cumsum(is_used) - 1, -1).astype(np.int32),
+        walk.sets,
+        walk.vectors,
+    )
+    bind(_lay_out, walk, ladder, farthest := np.zeros(1, np.int64))()
+    return ladder if farthest[0] < MOST_AHEAD else None
+
+
+def row_size(ladder: Ladder) -> int:
+    """In floats. An odd number of cache lines, so that rows do not evict each other."""
+    return (divide_up(2 * len(ladder.used), 16) | 1) * 16
+
+
+@compiled
+def _put(row: Array, slot: Int, value: Real) -> None:
+    row[at(2 * slot)], row[at(2 * slot + 1)] = value, -value
+
+
+@compiled
+def _read(row: Array, rung: Int) -> Real:
+    return row[at((rung >> 32) & (2 * MOST_SLOTS - 1))]
+
+
+@compiled
+def _copy_dense(ladder: Ladder, batch: Batch, index: Int, row: Array) -> None:
+    first = index * batch.row_step
+    if batch.column_step == 1 and len(ladder.used) == len(ladder.slots):
+        for slot in range(len(ladder.used)):
+            _put(row, slot, stored_value(batch, first + slot))
+    else:
+        for slot in range(len(ladder.used)):
+            _put(row, slot, stored_value(batch, first + ladder.used[at(slot)] * batch.column_step))
+
+
+@compiled
+def _copy_sparse(ladder: Ladder, batch: Batch, index: Int, row: Array, undoes: Int) -> None:
+    """Over a row that has the absent values, which `undoes` puts back."""
+    for entry in range(batch.starts[at(index)], batch.starts[at(index + 1)]):
+        feature = batch.indices[at(entry)]
+        if feature < len(ladder.slots) and ladder.slots[at(feature)] >= 0:
+            value = batch.absent[at(feature)] if undoes else stored_value(batch, entry)
+            _put(row, ladder.slots[at(feature)], value)
+
+
+@compiled
+def _add_to_targets(ladder: Ladder, flight: Int, leaves: Any, margin: Array, row: Int) -> None:
+    for own in range(FLIGHT):
+        target = ladder.targets[at(FLIGHT * flight + own)]
+        if target != ALL_TARGETS:
+            margin[at(target), at(row)] += leaves[own]
+        for each in range(len(margin) if target == ALL_TARGETS else 0):
+            margin[at(each), at(row)] += ladder.vectors[at(float_bits(leaves[own])), at(each)]
+
+
+@functools.cache
+def predict(test: Formula) -> Kernel:
+    climb = climber(_read, test)
+
+    def kernel(
+        task: Int, worker: Int, n_tasks: Int, ladder: Ladder, batch: Batch, margin: Array,
+        room: Array,
+    ) -> None:  # fmt: skip
+        """`room` is float32 [worker, row of a tile, `row_size`]."""
+        rows, is_sparse = room[worker], len(batch.starts) > 0
+        is_single = len(margin) == 1 and len(ladder.vectors) == 0
+        for index in range(len(rows) if is_sparse else 0):
+            for slot in range(len(ladder.used)):
+                _put(rows[index], slot, batch.absent[at(ladder.used[at(slot)])])
+        stop = (task + 1) * batch.n_rows // n_tasks
+        for start in range(task * batch.n_rows // n_tasks, stop, len(rows)):
+            n_rows, first = min(len(rows), stop - start), batch.start + start
+            for index in range(n_rows):
+                if is_sparse:
+                    _copy_sparse(ladder, batch, start + index, rows[at(index)], 0)
+                else:
+                    _copy_dense(ladder, batch, start + index, rows[at(index)])
+            for flight in range(len(ladder.depths)):
+                for index in range(n_rows):
+                    leaves, row = climb(ladder, rows[at(index)], flight), at(first + index)
+                    if is_single:
+                        margin[0, row] = add_flight(margin[0, row], leaves)
+                    else:
+                        _add_to_targets(ladder, flight, leaves, margin, row)
+            for index in range(n_rows if is_sparse else 0):
+                _copy_sparse(ladder, batch, start + index, rows[at(index)], 1)
+
+    return kernel
