@@ -11,8 +11,16 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Writes beside `path`, then renames. A link is followed, and an old file's mode is kept."""
-    target = Path(path).expanduser().resolve()
+    """Writes beside `path`, then renames. A link is followed, and an old file's mode is kept.
+
+    A pipe or a device, such as /dev/stdout, is written to instead: renaming would remove it.
+    """
+    target = Path(path).expanduser()
+    if target.exists() and not target.is_file():
+        with open(target, "wb") as stream:
+            yield stream
+        return
+    target = target.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
