@@ -3,12 +3,13 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import fit, make_table
 
 import tallyboost as tb
 from tallyboost.backends.devices import count_gpus
-from tallyboost.params import Params, parse
+from tallyboost.params import Params, check, parse
 
 DATA, LABEL = make_table(task="classes")
 
@@ -86,3 +87,10 @@ def test_the_reference_page_lists_the_parameters_as_declared():
 def test_nthread_wins_over_n_jobs():
     for given in ([("nthread", 4), ("n_jobs", -1)], [("n_jobs", -1), ("nthread", 4)]):
         assert parse(given) == ({"nthread": 4}, [])
+
+
+def test_monotone_constraints_in_a_series_go_by_its_names_if_it_has_any():
+    named = pd.Series({"c": -1, "a": 1})
+    for given in (named, dict(named)):
+        assert check("monotone_constraints", given) == {"c": -1, "a": 1}
+    assert check("monotone_constraints", pd.Series([-1, 1])) == (-1, 1)

@@ -214,6 +214,9 @@ _LISTS = "monotone_constraints", "base_score", "quantile_alpha", "expectile_alph
 
 
 def _plain(name: str, value: Any) -> Any:
+    is_keyed = name == "monotone_constraints" and hasattr(value, "items")  # a mapping or a series
+    if is_keyed and all(isinstance(key, str) for key, _ in value.items()):
+        return {str(key): _plain("", sign) for key, sign in value.items()}
     if hasattr(value, "tolist"):
         value = value.tolist()
     if name == "eval_metric" and isinstance(value, str):
