@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.metrics import ordered, rowwise
-from tallyboost.boosting.metrics.base import Metric
+from tallyboost.boosting.metrics.base import Ordered
 from tallyboost.errors import XGBoostError
 from tallyboost.params import Params
 
@@ -13,7 +13,7 @@ Scores = list[tuple[str, float]]
 
 
 @functools.lru_cache(256)
-def find_metric(name: str) -> Metric:
+def find_metric(name: str) -> rowwise.Mean | Ordered:
     if metric := rowwise.find(name) or ordered.find(name):
         return metric
     known = ", ".join([*rowwise.NAMES, *ordered.NAMES])
@@ -28,7 +28,7 @@ def _scorer(names: Sequence[str], ledger: Ledger, params: Params) -> Callable[[]
     others = {
         metric.name: ledger.keep(metric.name, functools.partial(metric.scorer, ledger, params))
         for metric in metrics
-        if not isinstance(metric, rowwise.Mean)
+        if isinstance(metric, Ordered)
     }
 
     def scorer() -> Scores:

@@ -10,26 +10,20 @@ import numpy as np
 from tallyboost.boosting import relevance
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.lineup import Lineup, has_queries, line_up
-from tallyboost.boosting.metrics.base import Metric
+from tallyboost.boosting.metrics.base import Ordered
 from tallyboost.boosting.metrics.ranking import DIGITS, QueryMean
-from tallyboost.boosting.objectives.base import check_classes
+from tallyboost.boosting.objectives.base import check_classes, check_shares
 from tallyboost.boosting.relevance import Doubles
 from tallyboost.boosting.sorting import FULL, Running, Sorter, Tally, power_below
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import curves
 from tallyboost.formulas.primitives import Array
 from tallyboost.params import Params
-from tallyboost.tables.info import Checked, Floats, refuse_where
+from tallyboost.tables.info import Checked, Floats
 
 BATCH_SLOTS = 1 << 22  # outputs are sorted together, as so many queries, up to this many rows
 MOST_TOGETHER = 16
 EXACT = 2.0**52  # whole numbers up to twice this add exactly
-
-
-def _check_shares(label: Checked, name: str) -> None:
-    if label.lowest < 0 or label.highest > 1:
-        bad = (label.values < 0) | (label.values > 1)
-        refuse_where(bad, label.values, "label", f"be in [0, 1] for {name}")
 
 
 def _masses(weight: Floats, together: int = 1) -> tuple[Doubles, float]:
@@ -62,7 +56,7 @@ def _best_first(label: Floats) -> Floats:
 
 
 @dataclasses.dataclass
-class Area(Metric):
+class Area(Ordered):
     name: str
 
     def scorer(self, ledger: Ledger, params: Params) -> Callable[[], float]:
@@ -91,7 +85,7 @@ class Area(Metric):
                 "label columns."
             )
         else:
-            _check_shares(given, self.name)
+            check_shares(given, self.name)
         lineup = line_up(ledger, False)
         n_rows = lineup.n_places
         together = min(n_targets, MOST_TOGETHER, max(BATCH_SLOTS // max(n_rows, 1), 1))
@@ -155,7 +149,7 @@ def _agreement(ledger: Ledger) -> Callable[[], float]:
 
 
 def _precision_by_query(ledger: Ledger) -> Callable[[], float]:
-    _check_shares(ledger.require_label("Evaluation"), "aucpr")
+    check_shares(ledger.require_label("Evaluation"), "aucpr")
     lineup, adopt = line_up(ledger, True), ledger.backend.adopt
     mass = np.full(lineup.n_places, power_below(EXACT / max(ledger.total_rows, 1)))
     positives = lineup.reduce(np.add, np.floor(mass * lineup.label[0]))
@@ -170,14 +164,14 @@ def _precision_by_query(ledger: Ledger) -> Callable[[], float]:
     return mean.scorer(ledger, add)
 
 
-class Significance(Metric):
+class Significance(Ordered):
     """Of calling the top `share` of the rows signal; for none or all of them, of the best share."""
 
     def __init__(self, share: float) -> None:
         self.name, self._share = f"ams@{share:g}", min(share, 2.0)
 
     def scorer(self, ledger: Ledger, params: Params) -> Callable[[], float]:
-        relevance.check_single(ledger.require_label("Evaluation"), ledger.n_targets, self.name)
+        self.single_label(ledger)
         lineup, backend = line_up(ledger, False), ledger.backend
         n_rows, (mass, unit) = lineup.n_places, _masses(lineup.weight)
         if n_rows < 2:

@@ -5,18 +5,18 @@ import re
 from collections.abc import Callable
 
 from tallyboost.boosting.metrics.areas import Area, Significance
-from tallyboost.boosting.metrics.base import Metric
+from tallyboost.boosting.metrics.base import Ordered
 from tallyboost.boosting.metrics.ranking import MeanPrecision, Ndcg, PartialLikelihood, Precision
 
 NAMES = ["auc", "aucpr", "ndcg[@k][-]", "map[@k][-]", "pre[@k]", "ams@share", "cox-nloglik"]
-_OF_QUERIES: dict[str, Callable[..., Metric]] = {
+_OF_QUERIES: dict[str, Callable[..., Ordered]] = {
     "ndcg": Ndcg,
     "map": MeanPrecision,
     "pre": Precision,
 }
 
 
-def find(name: str) -> Metric | None:
+def find(name: str) -> Ordered | None:
     if name in ("auc", "aucpr"):
         return Area(name)
     if name == "cox-nloglik":

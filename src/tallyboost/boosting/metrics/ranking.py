@@ -10,13 +10,14 @@ import numpy as np
 from tallyboost.boosting import relevance
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.lineup import Lineup, line_up
-from tallyboost.boosting.metrics.base import Metric
+from tallyboost.boosting.metrics.base import Ordered
 from tallyboost.boosting.relevance import Doubles, Hits, ratio
 from tallyboost.boosting.risk_sets import RiskSets
 from tallyboost.boosting.sorting import FULL, Sorter, Tally, power_below
 from tallyboost.formulas import curves, hazards
 from tallyboost.formulas.primitives import Array
 from tallyboost.params import Params
+from tallyboost.tables.info import Checked
 
 DIGITS = 12  # of a mean over queries; its terms' rounding would keep a perfect score from one
 
@@ -55,16 +56,19 @@ class QueryMean:
 
 
 @dataclasses.dataclass
-class OfTopRows(Metric):
+class OfTopRows(Ordered):
     name: str
     top: int
     is_strict: bool  # a query with nothing relevant scores zero, not one
 
     def scorer(self, ledger: Ledger, params: Params) -> Callable[[], float]:
-        relevance.check_single(ledger.require_label("Evaluation"), ledger.n_targets, self.name)
+        self.check(self.single_label(ledger), params)
         lineup = line_up(ledger, True)
         sorter = ledger.keep((Sorter, lineup), lambda: Sorter(ledger.backend, lineup.sizes))
         return self._scorer(ledger, params, lineup, sorter)
+
+    def check(self, label: Checked, params: Params) -> None:
+        relevance.check_binary(label, self.name)
 
     @abstractmethod
     def _scorer(
@@ -85,11 +89,13 @@ def _gain_scorer(
 
 
 class Ndcg(OfTopRows):
+    def check(self, label: Checked, params: Params) -> None:
+        if params.ndcg_exp_gain:
+            relevance.check_grades(label, self.name)
+
     def _scorer(
         self, ledger: Ledger, params: Params, lineup: Lineup, sorter: Sorter
     ) -> Callable[[], float]:
-        if params.ndcg_exp_gain:
-            relevance.check_grades(ledger.require_label("Evaluation"), self.name)
         gain = relevance.gains(lineup.label[0], params.ndcg_exp_gain)
         count = min(self.top, int(lineup.sizes.max(initial=0)))
         discounts = relevance.discounts(ledger.backend, count)
@@ -104,7 +110,6 @@ class Precision(OfTopRows):
     def _scorer(
         self, ledger: Ledger, params: Params, lineup: Lineup, sorter: Sorter
     ) -> Callable[[], float]:
-        relevance.check_binary(ledger.require_label("Evaluation"), self.name)
         counts = np.minimum(lineup.sizes, self.top)
         mean = QueryMean(lineup, lineup.query_weights(), counts.astype(float))
         return _gain_scorer(ledger, sorter, mean, lineup.label[0], np.ones(counts.max(initial=0)))
@@ -114,7 +119,6 @@ class MeanPrecision(OfTopRows):
     def _scorer(
         self, ledger: Ledger, params: Params, lineup: Lineup, sorter: Sorter
     ) -> Callable[[], float]:
-        relevance.check_binary(ledger.require_label("Evaluation"), self.name)
         hits = Hits(ledger, lineup, sorter)
         divisors = np.minimum(hits.totals, self.top)
         mean = QueryMean(lineup, lineup.query_weights(), divisors, not self.is_strict)
@@ -128,11 +132,11 @@ class MeanPrecision(OfTopRows):
         return mean.scorer(ledger, add)
 
 
-class PartialLikelihood(Metric):
+class PartialLikelihood(Ordered):
     name = "cox-nloglik"
 
     def scorer(self, ledger: Ledger, params: Params) -> Callable[[], float]:
-        relevance.check_single(ledger.require_label("Evaluation"), ledger.n_targets, self.name)
+        self.single_label(ledger)
         sets, tally = ledger.keep(RiskSets, lambda: RiskSets(ledger)), Tally(ledger.backend)
         n_events = sets.n_events
         factor = power_below(FULL / 64 / max(n_events, 1))  # no term reaches 256

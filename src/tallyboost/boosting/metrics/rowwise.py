@@ -9,7 +9,6 @@ import numpy as np
 
 from tallyboost.backends.base import Formula
 from tallyboost.boosting.ledger import Ledger
-from tallyboost.boosting.metrics.base import Metric
 from tallyboost.boosting.objectives.aft import NOISES, bounded_pages
 from tallyboost.boosting.objectives.base import check_classes
 from tallyboost.boosting.objectives.classes import TOP_CLASS
@@ -21,7 +20,7 @@ from tallyboost.params import Params
 
 
 @dataclasses.dataclass
-class Mean(Metric):
+class Mean:
     """Compares each output with its own label column."""
 
     name: str
@@ -38,10 +37,6 @@ class Mean(Metric):
                 "label columns. For classes, use 'mlogloss' or 'merror'."
             )
         return Term(self.formula, ledger.n_targets, self.options(params))
-
-    def scorer(self, ledger: Ledger, params: Params) -> Callable[[], float]:
-        scorer = scorer_of([self], ledger, params)
-        return lambda: scorer()[0]
 
 
 class OfClasses(Mean):
@@ -138,7 +133,7 @@ NAMES = [*METRICS, "error@t", "tweedie-nloglik@p"]
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
-def find(name: str) -> Metric | None:
+def find(name: str) -> Mean | None:
     family, _, text = name.partition("@")
     number = float(text) if re.fullmatch(_NUMBER, text) else math.nan
     if family == "error" and abs(number) < 3.4e38:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallyboost.boosting.ledger import Ledger, Link
-from tallyboost.boosting.objectives.amounts import logs_of
+from tallyboost.boosting.objectives import rounded
 from tallyboost.boosting.objectives.base import OfOneLabel, Slope
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import aft, links, losses
@@ -64,7 +64,7 @@ class Aft(OfOneLabel):
 
     def to_margin(self, base_score: Floats) -> Floats:
         self.require_above(base_score, 0)
-        return logs_of(base_score)
+        return rounded.logs(base_score)
 
 
 OBJECTIVES = [Aft("survival:aft", "aft-nloglik")]

@@ -70,7 +70,7 @@ class Poisson(Objective):
             refuse_where(label.values < 0, label.values, "label", rule)
 
     def to_margin(self, base_score: Floats) -> Floats:
-        return logs_of(np.maximum(super().to_margin(base_score), EDGE))
+        return rounded.logs(np.maximum(super().to_margin(base_score), EDGE))
 
 
 class Tweedie(Poisson):
@@ -96,7 +96,7 @@ class Gamma(Objective):
 
     def to_margin(self, base_score: Floats) -> Floats:
         self.require_above(base_score, 0)
-        return logs_of(base_score)
+        return rounded.logs(base_score)
 
 
 class Normal(OfOneLabel):
@@ -111,10 +111,6 @@ class Normal(OfOneLabel):
         (mean,) = mean_label(ledger, 1)
         ((squares,),) = ledger.add_up([Term(losses.squared_deviation, 1, (mean,))])
         return [mean, rounded.log(squares / ledger.total_weight + losses.LEAST_VARIANCE)]
-
-
-def logs_of(values: Floats) -> Floats:
-    return np.array([rounded.log(value) for value in values.tolist()], np.float32)
 
 
 OBJECTIVES = [

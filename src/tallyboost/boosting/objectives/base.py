@@ -37,12 +37,18 @@ def check_classes(label: Checked, n_classes: int) -> None:
         refuse_where(bad, values, "label", f"be a whole number below num_class={n_classes}, from 0")
 
 
+def check_shares(label: Checked, name: str) -> None:
+    if label.lowest < 0 or label.highest > 1:
+        bad = (label.values < 0) | (label.values > 1)
+        refuse_where(bad, label.values, "label", f"be in [0, 1] for {name}")
+
+
 def _as_text(value: Any) -> str:
     if isinstance(value, tuple):
         return f"[{','.join(map(_as_text, value))}]"
     if isinstance(value, float):
         return np.format_float_positional(np.float32(value), trim="-")
-    return str(value)
+    return str(int(value) if isinstance(value, bool) else value)
 
 
 class Objective:

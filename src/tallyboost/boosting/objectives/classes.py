@@ -6,12 +6,20 @@ import numpy as np
 
 from tallyboost.boosting.ledger import Ledger, Link
 from tallyboost.boosting.objectives import rounded
-from tallyboost.boosting.objectives.base import EDGE, Objective, Slope, check_classes, mean_label
+from tallyboost.boosting.objectives.base import (
+    EDGE,
+    Objective,
+    Slope,
+    check_classes,
+    check_shares,
+    mean_label,
+)
+from tallyboost.boosting.relevance import check_binary
 from tallyboost.boosting.tallies import class_shares
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import links, losses
 from tallyboost.params import Params
-from tallyboost.tables.info import Checked, Floats, refuse_where
+from tallyboost.tables.info import Checked, Floats
 
 TOP_CLASS = Link(links.class_link, whole_rows=True, spares=(np.float32,))
 
@@ -26,9 +34,7 @@ class Logistic(Objective):
 
     def check_label(self, label: Checked, n_targets: int) -> None:
         super().check_label(label, n_targets)
-        if label.lowest < 0 or label.highest > 1:
-            bad = (label.values < 0) | (label.values > 1)
-            refuse_where(bad, label.values, "label", f"be in [0, 1] for {self.name}")
+        check_shares(label, self.name)
 
     def intercept(self, params: Params, ledger: Ledger) -> list[float]:
         return mean_label(ledger, ledger.n_targets, params.scale_pos_weight)
@@ -37,7 +43,7 @@ class Logistic(Objective):
         if not ((base_score >= 0) & (base_score <= 1)).all():
             raise XGBoostError(f"base_score must be in [0, 1] for {self.name}, not {base_score}.")
         odds_against = 1 / base_score.clip(EDGE, 1 - np.float32(EDGE)) - 1  # float32, as XGBoost
-        return np.array([-rounded.log(odds) for odds in odds_against.tolist()], np.float32)
+        return -rounded.logs(odds_against)
 
 
 class LogitRaw(Logistic):
@@ -59,8 +65,7 @@ class Hinge(Objective):
 
     def check_label(self, label: Checked, n_targets: int) -> None:
         super().check_label(label, n_targets)
-        bad = (label.values != 0) & (label.values != 1)
-        refuse_where(bad, label.values, "label", f"be 0 or 1 for {self.name}")
+        check_binary(label, self.name)
 
     def intercept(self, params: Params, ledger: Ledger) -> list[float]:
         return np.sign(np.array(super().intercept(params, ledger), np.float32) - 0.5).tolist()

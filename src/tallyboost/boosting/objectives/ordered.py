@@ -4,7 +4,7 @@ import numpy as np
 
 from tallyboost.boosting.ledger import Ledger, Link
 from tallyboost.boosting.lineup import line_up
-from tallyboost.boosting.objectives.amounts import logs_of
+from tallyboost.boosting.objectives import rounded
 from tallyboost.boosting.objectives.base import EDGE, Objective, OfOneLabel, Slope
 from tallyboost.boosting.objectives.lambdas import RandomPairs, TopPairs, count_pairs
 from tallyboost.boosting.relevance import check_binary, check_grades
@@ -24,11 +24,6 @@ class Ranking(OfOneLabel):
     def default_metric(self, params: Params) -> str:
         is_cut = params.lambdarank_pair_method == "topk"
         return f"{self._metric}@{count_pairs(params)}" if is_cut else self._metric
-
-    def sections(self, params: Params) -> dict[str, dict[str, str]]:
-        flags = {"True": "1", "False": "0"}
-        stored = super().sections(params)[self.section]
-        return {self.section: {name: flags.get(text, text) for name, text in stored.items()}}
 
     def intercept(self, params: Params, ledger: Ledger) -> list[float]:
         return [0.0]
@@ -54,7 +49,7 @@ class Cox(OfOneLabel):
         return [1.0]
 
     def to_margin(self, base_score: Floats) -> Floats:
-        return logs_of(np.maximum(super().to_margin(base_score), EDGE))
+        return rounded.logs(np.maximum(super().to_margin(base_score), EDGE))
 
     def slope(self, params: Params, ledger: Ledger) -> Slope:
         sets, backend = ledger.keep(RiskSets, lambda: RiskSets(ledger)), ledger.backend
