@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from tallyboost.backends.devices import cuda_is_installed
-from tallyboost.booster import Booster, CustomMetric, CustomObjective
+from tallyboost.booster import Booster, CustomMetric
 from tallyboost.categories import Categories
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DeviceQuantileDMatrix, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from tallyboost.model.writing import XGBOOST_VERSION
 from tallyboost.tables.sources import DataIter
 
-Metric, Objective, PlainObj = CustomMetric, CustomObjective, CustomObjective
+Metric = CustomMetric
 
 __all__ = ["Booster", "Categories", "DMatrix", "QuantileDMatrix", "XGBoostError", "build_info"]
 __all__ += ["DataIter", "DeviceQuantileDMatrix", "ExtMemQuantileDMatrix"]

@@ -18,8 +18,6 @@ _BIG = 3.4e38
 Size = Annotated[float, Meta(ge=0, le=_BIG)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
-
-
 Chance = Annotated[float, Meta(ge=0, le=1)]
 NOT_SET = 2**32 - 1  # as XGBoost stores it
 
@@ -185,15 +183,20 @@ class Params(msgspec.Struct, frozen=True):
         on_cpu = self.device == "cpu" and self.tree_method != "gpu_hist"
         return "cpu" if on_cpu else re.sub("^[cg]pu", "cuda", self.device)
 
+    @property
+    def is_silent(self) -> bool:
+        return not (config.current.get().verbosity if self.verbosity is None else self.verbosity)
+
     def warn(self, message: str) -> None:
-        if config.current.get().verbosity if self.verbosity is None else self.verbosity:
+        if not self.is_silent:
             warnings.warn(message, UserWarning, stacklevel=3)
 
 
 FIELDS: dict[str, Any] = dict(Params.__annotations__)
 _EXTRAS = {name: kind.__metadata__[-1].extra for name, kind in FIELDS.items()}
-_NAMES = {extra["alias"]: name for name, extra in _EXTRAS.items() if extra["alias"]}
-_NAMES |= {name: name for name in FIELDS}
+ALIASES: dict[str, str] = {name: own["alias"] for name, own in _EXTRAS.items() if own["alias"]}
+_NAMES = {alias: name for name, alias in ALIASES.items()} | {name: name for name in FIELDS}
+HELP = {spelt: FIELDS[name].__metadata__[-1].description for spelt, name in _NAMES.items()}
 SAVED = [name for name, extra in _EXTRAS.items() if extra["home"] == "attribute"]
 OF_THE_MODEL = [name for name, extra in _EXTRAS.items() if extra["home"] == "model"]
 
@@ -238,7 +241,7 @@ def check(name: str, value: Any) -> Any:
     try:
         return msgspec.convert(_plain(field, value), FIELDS[field], strict=False)
     except msgspec.DecodeError as error:
-        wanted = allowed_values(field) or FIELDS[field].__metadata__[-1].description
+        wanted = allowed_values(field) or HELP[field]
         raise XGBoostError(f"{name}={value!r} is not valid ({error}). Allowed: {wanted}") from None
 
 
@@ -256,15 +259,14 @@ def parse(given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> tuple[dict[st
             complaints.append(f"The parameter {name!r} is not used.{hint}")
         else:
             field, value = _NAMES[name], check(name, value)
+            earlier = spellings.get(field, name)
             if field == "eval_metric":
                 value = tuple(dict.fromkeys(values.get(field, ()) + value))
-            elif field == "nthread" and spellings.get(field) == field != name:
+            elif (earlier, name) == ("nthread", "n_jobs"):
                 continue  # threads change no result, so the main name simply wins
-            elif (
-                field != "nthread" and spellings.get(field, name) != name and values[field] != value
-            ):
+            elif field != "nthread" and earlier != name and values[field] != value:
                 raise XGBoostError(
-                    f"{spellings[field]}={values[field]} and {name}={value} name one parameter "
+                    f"{earlier}={values[field]} and {name}={value} name one parameter "
                     "and disagree; give one of them."
                 )
             values[field], spellings[field] = value, name

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tallyboost import collective
+from tallyboost.booster import Booster
 from tallyboost.callback.base import EvalsLog, Model, TrainingCallback
 from tallyboost.errors import XGBoostError
 
@@ -123,8 +124,7 @@ def default_display(
     verbose: bool | int | None,
     rounds: int,
     callbacks: Sequence[TrainingCallback],
-    *,
-    may_draw: bool,
+    booster: Booster,
     show_stdv: bool = False,
 ) -> list[TrainingCallback]:
     """What `verbose_eval` asks for: a line every so many rounds, or nothing if it is False.
@@ -132,6 +132,7 @@ def default_display(
     Where a person is watching, True is a bar in place of the lines, and None a transient bar.
     """
     has_own = any(isinstance(each, ProgressBar | EvaluationMonitor) for each in callbacks)
-    if (verbose is True or verbose is None) and may_draw and not has_own and _is_watched():
+    may_draw = not has_own and not booster._state.params.is_silent
+    if (verbose is True or verbose is None) and may_draw and _is_watched():
         return [ProgressBar(rounds, show_stdv=show_stdv, transient=verbose is None)]
     return [EvaluationMonitor(period=int(verbose), show_stdv=show_stdv)] if verbose else []

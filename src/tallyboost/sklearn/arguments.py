@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from tallyboost.callback import TrainingCallback
-from tallyboost.params import FIELDS
+from tallyboost.params import HELP
 
 Function = Callable[..., Any]
 Estimator = TypeVar("Estimator")
@@ -141,10 +141,7 @@ _NAMED = _argument_names(Arguments)
 
 def documented(cls: type[Estimator]) -> type[Estimator]:
     """Adds the arguments to a docstring, which scikit-learn also shows in a notebook's diagram."""
-    help_of = dict(OWN)
-    for name, kind in FIELDS.items():
-        meta = kind.__metadata__[-1]
-        help_of[name] = help_of[meta.extra["alias"]] = meta.description
+    help_of = OWN | HELP
     help_of["objective"] += " Or a function of labels and margins, giving gradients and hessians."
     help_of["eval_metric"] += " Names, or functions of labels and predictions."
     help_of["**kwargs"] = "Any other parameter of `train`."

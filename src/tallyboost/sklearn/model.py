@@ -17,7 +17,6 @@ from tallyboost.sklearn.fitted import KIND, Fitted
 from tallyboost.sklearn.parts import Part, build_matrices, list_parts
 from tallyboost.training import train
 from tallyboost.training.folds import hold_out
-from tallyboost.training.loop import may_draw
 
 Earlier = Booster | Fitted | ModelFile | None
 _DEFAULT_OBJECTIVES = "reg:squarederror", "binary:logistic", "rank:ndcg"
@@ -89,7 +88,7 @@ class XGBModel(Fitted):
             callbacks = list(self.callbacks or ())
             if verbose is True and len(parts) == 1:  # a pipeline's fits print no lines unasked
                 rounds, verbose = self.get_num_boosting_rounds(), False
-                callbacks += default_display(None, rounds, callbacks, may_draw=may_draw(start))
+                callbacks += default_display(None, rounds, callbacks, start)
             self._train(start, dtrain, evals, callbacks, verbose)
         return self
 

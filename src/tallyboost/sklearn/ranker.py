@@ -18,10 +18,8 @@ QID = "qid"
 
 def _split_qid(X: Any) -> tuple[Any, Any]:
     """A frame's other columns and its query ids, if it has a column of them."""
-    if hasattr(X, "__dask_graph__") and QID in getattr(X, "columns", ()):
-        return X.drop(columns=QID), X[QID]
     if hasattr(X, "__dask_graph__"):
-        return X, None
+        return (X.drop(columns=QID), X[QID]) if QID in getattr(X, "columns", ()) else (X, None)
     frame = nw.from_native(X, pass_through=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     if not isinstance(frame, nw.DataFrame):

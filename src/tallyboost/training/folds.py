@@ -53,6 +53,11 @@ def _matrices(dataset: Dataset, sets: Iterable[Indexes]) -> tuple[DMatrix, DMatr
     return pair[0], pair[1]
 
 
+def _count_units(queries: Indexes | None, n_rows: int) -> int:
+    """Queries are drawn whole."""
+    return n_rows if queries is None else int(queries.max(initial=-1)) + 1
+
+
 def _sides(is_test: NDArray[np.bool_]) -> list[Indexes]:
     return [np.flatnonzero(~is_test), np.flatnonzero(is_test)]
 
@@ -60,7 +65,7 @@ def _sides(is_test: NDArray[np.bool_]) -> list[Indexes]:
 def _plain_folds(
     queries: Indexes | None, n_rows: int, nfold: int, shuffle: bool, seed: int
 ) -> Iterator[list[Indexes]]:
-    count, unit = (n_rows, "rows") if queries is None else (queries.max(initial=-1) + 1, "queries")
+    count, unit = _count_units(queries, n_rows), "rows" if queries is None else "queries"
     if not 2 <= nfold <= count:
         raise XGBoostError(f"nfold must be from 2 to the {count} {unit}, not {nfold}.")
     order = np.random.RandomState(seed).permutation(count) if shuffle else np.arange(count)
@@ -126,9 +131,7 @@ def hold_out(
         raise XGBoostError(f"validation_fraction must be above 0 and below 1, not {fraction!r}.")
     dataset = matrix._dataset
     (_, n_rows), queries = dataset.locate(), _all_queries(dataset)
-    strata: NDArray[Any] = np.zeros(
-        n_rows if queries is None else queries.max(initial=-1) + 1, "u1"
-    )
+    strata: NDArray[Any] = np.zeros(_count_units(queries, n_rows), "u1")
     if stratified and (labels := _all_labels(dataset)).ndim == 1:
         strata = labels.astype(np.min_scalar_type(int(labels.max(initial=0))))
     if len(strata) == 0 or not (drawn := _draw(strata, fraction, seed)).any():

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from tallyboost import config
 from tallyboost.booster import Booster, CustomMetric, CustomObjective, ModelFile, Parameters
+from tallyboost.boosting.methods.choice import kind_of
 from tallyboost.callback import CallbackContainer, EarlyStopping, ProgressBar, TrainingCallback
 from tallyboost.callback.base import Evals, EvalsLog, Model
 from tallyboost.callback.display import default_display
@@ -44,13 +44,7 @@ def warn_if_too_light(booster: Booster, dtrain: DMatrix) -> None:
 
 def bins_suffice(params: Params) -> bool:
     """Whether a new model can train on a `QuantileDMatrix`."""
-    by_bins = params.booster != "gblinear" and params.tree_method not in ("approx", "exact")
-    return by_bins and not params.updater
-
-
-def may_draw(booster: Booster) -> bool:
-    verbosity = booster._state.params.verbosity
-    return bool(config.current.get().verbosity if verbosity is None else verbosity)
+    return kind_of(params) == "hist" and not params.updater
 
 
 def run_rounds(
@@ -149,9 +143,7 @@ def train(
     booster = first_booster(params, dtrain, evals, xgb_model, num_boost_round)
     if verbose_eval:
         verbose = verbose_eval if evals else None
-        callbacks += default_display(
-            verbose, num_boost_round, callbacks, may_draw=may_draw(booster)
-        )
+        callbacks += default_display(verbose, num_boost_round, callbacks, booster)
     if early_stopping_rounds:
         callbacks.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
     hooks = CallbackContainer(callbacks, custom_metric, output_margin=obj is not None)

@@ -10,7 +10,7 @@ from tallyboost.callback import CallbackContainer, EarlyStopping, TrainingCallba
 from tallyboost.callback.display import default_display
 from tallyboost.matrix import DMatrix
 from tallyboost.training.folds import make_folds
-from tallyboost.training.loop import check_arguments, may_draw, run_rounds, warn_if_too_light
+from tallyboost.training.loop import check_arguments, run_rounds, warn_if_too_light
 
 Preprocess = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, Parameters]]
 
@@ -130,9 +130,7 @@ def cv(
         packs.append(CVPack(rest, held, own | {"eval_metric": [*extra, *named] or None}))
 
     callbacks, first = list(callbacks or ()), packs[0]
-    callbacks += default_display(
-        verbose_eval, num_boost_round, callbacks, may_draw=may_draw(first.bst), show_stdv=show_stdv
-    )
+    callbacks += default_display(verbose_eval, num_boost_round, callbacks, first.bst, show_stdv)
     if early_stopping_rounds:
         callbacks.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
     hooks = CallbackContainer(callbacks, custom_metric, output_margin=obj is not None, is_cv=True)
