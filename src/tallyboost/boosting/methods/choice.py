@@ -36,7 +36,7 @@ _OF_REVISERS = {
     "refresh": _WEIGHTS | {"refresh_leaf", "max_delta_step"},
     "prune": {"gamma", "max_depth"},
 }
-_NAMES = {
+_UNUSED_BY = {
     **{kind: f"by tree_method={kind!r}" for kind in ("hist", "approx", "exact")},
     "update": "by updater={!r}",
     "gblinear": "by booster='gblinear'",
@@ -125,7 +125,7 @@ def complaints(params: Params, given: dict[str, Any]) -> list[str]:
     """For the `given` ones that the method does not use, unless they have their default."""
     kind, defaults = kind_of(params), Params()
     used = _USED[kind].union(*(_OF_REVISERS[s] for s in steps_of(params) if kind == "update"))
-    reasons = dict.fromkeys(_ALL - used, _NAMES[kind].format(params.updater))
+    reasons = dict.fromkeys(_ALL - used, _UNUSED_BY[kind].format(params.updater))
     reasons["multi_projection_ratio"] = "here, where splits always see every output"
     if not drops_trees(params):
         reasons = dict.fromkeys(_DART, "without rate_drop or one_drop") | reasons

@@ -122,9 +122,8 @@ class Dart:
         scales = np.zeros((len(forest.sizes), 2), np.float32)
         scales[: len(totals.scales), 0], scales[:, 1] = totals.scales, forest.scales
         if len(changed := np.flatnonzero(scales[:, 0] != scales[:, 1])):
-            _reweigh(
-                ledger, totals, forest.take(changed, np.array([len(changed)])), scales[changed]
-            )
+            trees = forest.take(changed, np.array([len(changed)]))
+            _reweigh(ledger, totals, trees, scales[changed])
         steps = backend.stage("steps", 1 / units)
         for first, sums, page in zip(totals.first, totals.sums, ledger.pages, strict=True):
             backend.each(dropout.total_margin, *sums.shape, first, sums, steps, page.margin)
@@ -132,10 +131,8 @@ class Dart:
 
 
 def _reweigh(ledger: Ledger, totals: _Totals, trees: Forest, scales: Floats) -> None:
-    backend, walk = (
-        ledger.backend,
-        dataclasses.replace(trees, scales=np.ones_like(trees.scales)).walk,
-    )
+    backend = ledger.backend
+    walk = dataclasses.replace(trees, scales=np.ones_like(trees.scales)).walk
     order = np.argsort(-walk.depths)
     order = np.append(order, order[-1:].repeat(-len(order) % dropout.ABREAST))
     scales = scales[order]

@@ -44,9 +44,8 @@ def pruned(trees: Forest, params: Params, rate: np.float32) -> Forest:
     """
     nodes = trees.nodes.copy()
     for depth, (splits, left, right) in reversed(list(enumerate(_levels(trees), 1))):
-        is_weak = (nodes["gain"][splits] < np.float32(params.gamma)) | (
-            0 < params.max_depth < depth
-        )
+        is_deep = 0 < params.max_depth < depth
+        is_weak = (nodes["gain"][splits] < np.float32(params.gamma)) | is_deep
         is_cut = is_weak & (nodes["left"][left] < 0) & (nodes["left"][right] < 0)
         leaves, gone = splits[is_cut], np.concatenate([left[is_cut], right[is_cut]])
         nodes["value"][leaves] = nodes["weight"][leaves] * rate
@@ -109,13 +108,10 @@ class Revision(Direct):
         backend, n_trees = self.backend, len(trees.sizes)
         sums = backend.scratch("leaf sums", (STRIPES, 2 * len(trees.nodes)), np.int64)
         backend.clear(sums)
-        roots, targets = (
-            backend.stage("roots", trees.roots),
-            backend.stage("targets", trees.targets),
-        )
-        for batches, pairs in zip(
-            kept_pages(self.ledger, trees), self.gradients.pairs, strict=True
-        ):
+        roots = backend.stage("roots", trees.roots)
+        targets = backend.stage("targets", trees.targets)
+        pages = kept_pages(self.ledger, trees)
+        for batches, pairs in zip(pages, self.gradients.pairs, strict=True):
             leaves = backend.scratch("leaves", (n_trees, pairs.shape[1] // 2), np.float32)
             prediction.find_leaves(trees, batches, leaves, backend)
             scale = self.gradients.round.scale
@@ -128,8 +124,7 @@ class Revision(Direct):
         sums, levels, nodes = self._leaf_sums(trees), list(_levels(trees)), trees.nodes.copy()
         for splits, left, right in reversed(levels):
             sums[splits] = sums[left] + sums[right]
-        scale = self.backend.to_host(self.gradients.round.scale)
-        round_ = _Scales(scale)
+        round_ = _Scales(self.backend.to_host(self.gradients.round.scale))
         facts, targets = np.empty((3, len(nodes))), np.repeat(trees.targets, trees.sizes)
         self._host.each(_weigh, 1, len(nodes), sums, targets, self._rules, round_, facts)
         nodes["weight"], nodes["cover"], scores = facts

@@ -58,17 +58,22 @@ class TableBatches:
         for path in () if is_text else source.files[1:]:
             self._open(path)
         untyped = [n for n in self._schema.names if is_text or n in self._files[0].partitions]
-        self._inference = inference = Inference(
+        self._inference = Inference(
             untyped, categorical, source.options, self._has_semicolons, self._place
         )
-        while is_text or untyped:
+        if is_text or untyped:
+            only = self._infer(untyped)
+            self._only = self._convert(*only) if only and is_text else None
+
+    def _infer(self, names: list[str]) -> tuple[pa.Table, dict[str, Cells]] | None:
+        """Settles these columns' types. Returns their batch and its cells, if there is just one."""
+        while True:
             n_rows, only = 0, None
-            for table in self._read(untyped):
-                only = table, inference.show(table, n_rows)
+            for table in self._read(names):
+                only = table, self._inference.show(table, n_rows)
                 only, n_rows = None if n_rows else only, n_rows + len(table)
-            if inference.end_pass():
-                self._only = self._convert(*only) if only and is_text else None
-                break
+            if self._inference.end_pass():
+                return only
 
     def _open(self, path: Path) -> None:
         with blaming(path):
@@ -146,7 +151,7 @@ class TableBatches:
 
     def _convert(self, table: pa.Table, shown: dict[str, Cells]) -> Loaded:
         with blaming(self._source.name):
-            return Loaded(*split_off_label(self._inference.convert(table, shown), self._source))
+            return Loaded(*_split_off_label(self._inference.convert(table, shown), self._source))
 
     def narrowed(self, names: list[str]) -> Iterator[Loaded]:
         options = self._source.options
@@ -161,7 +166,7 @@ class TableBatches:
         return (self._convert(table, {}) for table in self._read(self._schema.names))
 
 
-def split_off_label(table: pa.Table, source: Source) -> tuple[pa.Table, Any, Any]:
+def _split_off_label(table: pa.Table, source: Source) -> tuple[pa.Table, Any, Any]:
     """The features, then the columns that `label_column` and `weight_column` count to.
 
     Without a header the features are then called f0, f1 and so on, as XGBoost's dumps call them.

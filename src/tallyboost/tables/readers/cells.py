@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, NamedTuple, ParamSpec
+from typing import Any, NamedTuple, TypeVarTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
-P = ParamSpec("P")
+Arguments = TypeVarTuple("Arguments")
 
 
 def cast_or_none(text: Any, kind: pa.DataType) -> Any:
@@ -73,9 +73,9 @@ class Question(NamedTuple):
         return cells.answers[self]
 
 
-def question(function: Callable[Concatenate[Cells, P], Any]) -> Callable[P, Question]:
+def question(function: Callable[[Cells, *Arguments], Any]) -> Callable[[*Arguments], Question]:
     """`function(cells, *arguments)` is from now on spelled `function(*arguments)(cells)`."""
-    return lambda *arguments, **_: Question(function, arguments)
+    return lambda *arguments: Question(function, arguments)
 
 
 @question

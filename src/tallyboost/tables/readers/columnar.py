@@ -21,6 +21,11 @@ def _without_row_index(schema: pa.Schema) -> pa.Schema:
     return pa.schema([field for field in schema if not field.name.startswith("__index_level_")])
 
 
+def _own_bytes(batch: pa.RecordBatch) -> int:
+    """Without the dictionaries of coded columns, which all batches share."""
+    return sum(getattr(column, "indices", column).nbytes for column in batch.columns)
+
+
 class ParquetFile:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -42,8 +47,7 @@ class ParquetFile:
             probe = next(file.iter_batches(PROBE_ROWS, [group], others, use_threads=False))
             chunks = map(about.column, range(about.num_columns))
             stored = sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in others)
-            decoded = sum(getattr(column, "indices", column).nbytes for column in probe.columns)
-            n_bytes += max(decoded // len(probe), stored // about.num_rows)
+            n_bytes += max(_own_bytes(probe) // len(probe), stored // about.num_rows)
         return int(n_bytes)
 
     def measure(self) -> tuple[int, int]:
@@ -112,8 +116,7 @@ class ArrowFile:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         for whole in self._batches(pa.BufferReader(mapped)):
             batch = whole.select(kept)
-            size = sum(getattr(column, "indices", column).nbytes for column in batch.columns)
-            step = min(n_bytes // 2 * len(batch) // (size + 1), len(batch)) or 1
+            step = min(n_bytes // 2 * len(batch) // (_own_bytes(batch) + 1), len(batch)) or 1
             for start in range(0, len(batch), step):
                 yield pa.Table.from_batches([batch.slice(start, min(step, len(batch) - start))])
                 if hasattr(mapped, "madvise"):
