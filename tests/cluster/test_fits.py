@@ -190,6 +190,37 @@ def test_bad_input_is_refused_by_name(client):
         train(client, {"booster": "gblinear"}, DaskDMatrix(client, uneven(X), uneven(y)))
 
 
+def test_an_index_in_another_order_is_refused_wherever_partitions_end(client):
+    frame, label = pd.DataFrame(X), pd.Series(y)
+    with pytest.raises(tb.XGBoostError, match="label has the index of data in another order"):
+        DaskDMatrix(client, uneven(frame.sort_values(0)), uneven(label, [0.5]))
+    data, label = (
+        uneven(own, [share]).reset_index(drop=True) for own, share in [(frame, 0.25), (label, 0.75)]
+    )
+    assert DaskDMatrix(client, data, label).num_row() == 3000  # these indexes only count rows
+
+
+def test_a_bad_label_is_named_by_its_row_in_the_whole_table(client):
+    label = np.where(np.arange(3000) == 2500, np.nan, y)
+    with pytest.raises(tb.XGBoostError, match=r"^label .* row 2500 "):
+        train(client, PARAMS, DaskDMatrix(client, uneven(X), uneven(label)))
+
+
+def test_ranks_follow_the_rows_that_workers_hold(client):
+    workers = sorted(client.nthreads(), reverse=True)
+    held = [
+        client.scatter(part, workers=worker, hash=False)
+        for part, worker in zip(np.split(X, 3), workers, strict=True)
+    ]
+    data = da.concatenate([da.from_delayed(own, (1000, 10), X.dtype) for own in held])
+
+    def objective(margins, matrix):
+        assert collective.current().worker.address == workers[collective.get_rank()]
+        return margins, np.ones_like(margins)
+
+    assert train(client, {}, DaskDMatrix(client, data), 1, obj=objective)["booster"].get_dump()
+
+
 def on_rank_1(action):
     class Act(TrainingCallback):
         def after_iteration(self, model, epoch, evals_log):
@@ -251,6 +282,69 @@ def test_fits_share_workers_that_have_one_thread(client, matrix):
         assert booster.save_raw() == tb.train(PARAMS, tb.DMatrix(X, y), rounds).save_raw()
 
 
+def test_tasks_that_take_every_slot_can_each_fit(client):
+    def fit(rounds, X, y):
+        return tb.dask.DaskXGBRegressor(n_estimators=rounds).fit(uneven(X), uneven(y)).get_booster()
+
+    futures = [client.submit(fit, n, X, y, workers=w) for n, w in enumerate(client.nthreads(), 1)]
+    for rounds, future in enumerate(futures, 1):
+        assert future.result(60).get_dump() == tb.train({}, tb.DMatrix(X, y), rounds).get_dump()
+
+
+def test_workers_count_as_busy_until_their_client_vanishes(client, tmp_path):
+    scheduler, started = client.cluster.scheduler, tmp_path / "started"
+
+    def lease(seconds):
+        from tallyboost.dask import rank
+
+        rank.LEASE_SECONDS, former = seconds, rank.LEASE_SECONDS
+        return former
+
+    def n_busy():  # an adaptive cluster retires no such worker
+        return sum(bool(worker.long_running) for worker in scheduler.workers.values())
+
+    async def main():
+        async with Client(scheduler.address, asynchronous=True, set_as_default=False) as own:
+            matrix = await DaskDMatrix(own, uneven(X), uneven(y))
+            callbacks = on_rank_1(lambda _: started.touch())
+            fit = asyncio.ensure_future(train(own, PARAMS, matrix, 10**6, callbacks=callbacks))
+            assert await asyncio.to_thread(eventually, lambda: started.exists() and n_busy() == 3)
+            fit.cancel()
+            await asyncio.gather(fit, return_exceptions=True)
+
+    former = max(client.run(lease, 2).values())
+    try:
+        with pytest.MonkeyPatch.context() as patch:  # the client leaves without a word
+            patch.setattr(
+                "tallyboost.dask.attempt.Attempt._stop", lambda *_, **__: asyncio.sleep(0)
+            )
+            asyncio.run(main())
+        assert is_idle(client)
+        assert eventually(lambda: n_busy() == 0)
+    finally:
+        client.run(lease, former)
+
+
+def test_partitions_that_changed_since_the_matrix_was_made_are_refused(client, tmp_path):
+    def read():
+        return X[: int((tmp_path / "rows").read_text())]
+
+    (tmp_path / "rows").write_text("2000")
+    data = da.from_delayed(dask.delayed(read)(), (np.nan, 10), X.dtype)
+    matrix, scheduler = DaskDMatrix(client, data, uneven(y[:2000])), client.cluster.scheduler
+    (tmp_path / "rows").write_text("3000")
+    (key,) = (future.key for future in matrix._futures["data"])
+
+    async def lose():  # as if its worker had died
+        others = scheduler.workers.keys() - {own.address for own in scheduler.tasks[key].who_has}
+        scheduler.set_restrictions({key: others})
+        scheduler.transitions({key: "released"}, "lost")
+
+    client.cluster.sync(lose)
+    with pytest.raises(tb.dask.ClusterError, match="other rows"):
+        train(client, PARAMS, matrix)
+
+
 def test_an_asynchronous_client_awaits_and_cancels(client):
     async def main():
         async with Client(client.scheduler.address, asynchronous=True) as own:
@@ -259,9 +353,9 @@ def test_an_asynchronous_client_awaits_and_cancels(client):
                 await asyncio.wait_for(train(own, PARAMS, matrix, 10**6), 0.5)
             assert await asyncio.to_thread(is_idle, client)
             found = await train(own, PARAMS, matrix, 3)
-            model = await tb.dask.DaskXGBRegressor(n_estimators=3, **PARAMS).fit(
-                uneven(X), uneven(y)
-            )
+            model = await tb.dask.DaskXGBRegressor(n_estimators=3, **PARAMS)
+            await model.fit(uneven(X), uneven(y))
+            assert 0 < await model.score(uneven(X), uneven(y)) < 1
             lazy = [await predict(own, found, matrix), await model.predict(uneven(X))]
             return await own.gather(own.compute(lazy))
 

@@ -68,6 +68,18 @@ def test_a_frame_that_gives_an_array_is_still_read_as_a_frame(client):
     np.testing.assert_array_equal(computed(client, lazy), booster.inplace_predict(FRAME))
 
 
+def test_a_matrix_predicts_the_rows_that_it_holds(client, booster):
+    data = uneven(pd.DataFrame(X)).map_partitions(
+        lambda part: part + np.random.default_rng().normal()
+    )
+    matrix = DaskDMatrix(client, data, base_margin=uneven(MARGIN, [0.5]))
+    rows = pd.concat(client.gather(matrix._futures["data"]))
+    lazy = predict(client, booster, matrix)
+    assert lazy.shape == MARGIN.shape
+    expected = booster.inplace_predict(rows, base_margin=MARGIN)
+    np.testing.assert_array_equal(computed(client, lazy), expected)
+
+
 def test_a_margin_with_other_partitions_is_aligned_or_refused(client, booster):
     margin, expected = da.from_array(MARGIN, 100), booster.inplace_predict(X, base_margin=MARGIN)
     lazy = inplace_predict(client, booster, uneven(X), base_margin=margin)

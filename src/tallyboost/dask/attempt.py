@@ -8,6 +8,9 @@ import uuid
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
+from distributed import get_worker, secede
+from distributed.core import Status
+
 from tallyboost.dask import rank
 from tallyboost.dask.rounds import Checkpoint
 
@@ -22,6 +25,19 @@ class Lost(Exception):
 
 class Silent(Exception):
     """A worker that Dask still counts on, so that its partitions are not computed again."""
+
+
+def _stand_in(key: str) -> None:
+    """A task that takes no slot, and lasts until the client lets go of it.
+
+    Dask does not see ranks. Without this it would take their workers for idle, and an adaptive
+    cluster would retire them, or a scheduler with an idle timeout would close.
+    """
+    secede()
+    worker = get_worker()
+    task = worker.state.tasks[key]
+    while task.state != "cancelled" and worker.status not in (Status.closing, Status.closed):
+        time.sleep(0.2)
 
 
 class Attempt:
@@ -41,6 +57,8 @@ class Attempt:
 
     async def run(self, job: bytes, timeout: float) -> Checkpoint:
         """However it ends, the ranks are stopped. A rank's own error outranks a loss."""
+        keys = {worker: f"tallyboost-fit-{uuid.uuid4().hex}" for worker in self._workers}
+        stand_ins = [self._client.submit(_stand_in, k, key=k, workers=w) for w, k in keys.items()]
         try:
             await self._watch(self._enlist(worker, job, timeout) for worker in self._workers)
             self._heard = dict.fromkeys(self._workers, time.monotonic())
@@ -53,6 +71,9 @@ class Attempt:
         except BaseException:
             await self._stop(wants_checkpoint=False)
             raise
+        finally:
+            for future in stand_ins:
+                future.release()
         await self._stop(wants_checkpoint=False)
         return results[0]
 

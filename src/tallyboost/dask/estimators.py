@@ -1,21 +1,24 @@
 """The estimators for Dask collections. Their steps are those of one machine, run on the workers."""
 
+import asyncio
 import copy
 import dataclasses
 import functools
+from collections.abc import Generator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import dask
 
 from tallyboost.booster import Booster
+from tallyboost.callback import EvalsLog
 from tallyboost.collective import Config
 from tallyboost.dask.matrix import DaskDMatrix
-from tallyboost.dask.partitions import check_order, find_client, outline_of
+from tallyboost.dask.partitions import check_order, find_client, outline_of, sync
 from tallyboost.dask.prediction import blank_row, map_model
 from tallyboost.dask.rounds import Recipe
 from tallyboost.dask.shares import Share, on_host
-from tallyboost.dask.training import Fit, list_matrices, take_debug_flag
+from tallyboost.dask.training import Fit, check_params, list_matrices
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
 from tallyboost.sklearn import (
@@ -73,6 +76,10 @@ class DaskScikitLearnBase(XGBModel):
     def client(self, client: Any) -> None:
         self._client = client and find_client(client)
 
+    def __await__(self) -> Generator[Any, None, Self]:
+        """Gives the estimator itself, which has nothing to wait for."""
+        return asyncio.sleep(0, self).__await__()
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: own for name, own in super().__getstate__().items() if name != "_client"}
 
@@ -106,8 +113,7 @@ class DaskScikitLearnBase(XGBModel):
             )
 
         with self._verbosity():
-            params, compares = take_debug_flag(self._training_params())
-            Booster(params, model_file=earlier)  # refuses, or warns of, parameters on the client
+            params, compares = check_params(self._training_params(), earlier)
             first = matrix(
                 parts[0], feature_types=self.feature_types, feature_weights=self.feature_weights
             )
@@ -122,12 +128,11 @@ class DaskScikitLearnBase(XGBModel):
             )  # fmt: skip
             fit = Fit(client, recipe, matrices, self.coll_cfg)
 
-        async def run() -> Any:
-            result = await fit.run()
-            self._finish(result.booster, result.history)
+        def finish(booster: Booster, history: EvalsLog) -> Any:
+            self._finish(booster, history)
             return self
 
-        return client.sync(run)
+        return fit.run(finish)
 
     def _mapped(self, name: str, X: Any, margin: Any, **options: Any) -> Any:
         twin = self._local(fitted=True)
@@ -139,11 +144,7 @@ class DaskScikitLearnBase(XGBModel):
 
     def _later(self, result: Any) -> Any:
         """Something to await, if the client is asynchronous."""
-
-        async def give() -> Any:
-            return result
-
-        return self.client.sync(give)
+        return self.client.sync(asyncio.sleep, 0, result)
 
     def predict(
         self,
@@ -167,11 +168,8 @@ class DaskScikitLearnBase(XGBModel):
         task = dask.delayed(_score)(
             self._local_type, self._mapped("predict", X, None), y, sample_weight
         )
-        return self.client.sync(_wait_for, self.client.compute(task))
-
-
-async def _wait_for(future: Any) -> Any:
-    return await future
+        future = self.client.compute(task)
+        return sync(self.client, lambda: asyncio.wait_for(future, None))
 
 
 def _score(kind: Any, predictions: Any, y: Any, weight: Any) -> float:

@@ -26,6 +26,8 @@ class DaskDMatrix:
     CPUs it is 60% of the least Dask limit by default. With an asynchronous client, await it.
     """
 
+    _ref: "DaskDMatrix | None" = None
+
     def __init__(
         self,
         client: Any,
@@ -62,9 +64,10 @@ class DaskDMatrix:
         self._collections = {name: partitions.by_rows(value, name) for name, value in own.items()}
         self._futures: partitions.Futures | None = None
         self._outlines: dict[str, list[partitions.Outline]] = {}
+        self._holders: partitions.Holders = {}
         self._lock = asyncio.Lock()
         if not self._client.asynchronous:
-            self._client.sync(self._ready)
+            partitions.sync(self._client, self._ready)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self._ready().__await__()
@@ -74,33 +77,41 @@ class DaskDMatrix:
             await self._hold(Config().seconds, check=False)
         return self
 
-    async def _hold(self, patience: float, check: bool) -> partitions.Futures:
-        """Computes the partitions if need be. `check` is for when Dask may have redone some."""
+    async def _hold(self, patience: float, check: bool) -> tuple[partitions.Futures, Source]:
+        """Computes the partitions if need be. `check` is for when Dask may have redone some.
+
+        So it may have if one is now on none of the workers that had it.
+        """
+        client = self._client
         async with self._lock:
-            futures = self._futures or partitions.compute(self._client, self._collections)
-            if check or self._futures is None:
-                outlines = await partitions.outline(self._client, futures, patience)
-                partitions.check_alignment(outlines)
+            futures = self._futures or partitions.compute(client, self._collections)
+            if futures is self._futures and not check:
+                holders = await partitions.locate(client, partitions.flat(futures), patience)
+                check = any(set(own).isdisjoint(self._holders[key]) for key, own in holders.items())
+            if futures is not self._futures or check:
+                outlines, holders = await partitions.outline(client, futures, patience)
                 if check and self._outlines and outlines != self._outlines:
                     raise partitions.Unavailable(
                         "The partitions came out with other rows when Dask computed them again."
                     )
+                partitions.check_alignment(outlines)
                 self._outlines = outlines
             if is_dask_collection(weights := self._options["feature_weights"]):
-                self._options["feature_weights"] = await self._client.compute(weights)
-            self._futures = futures
-            return futures
+                self._options["feature_weights"] = await client.compute(weights)
+            self._futures, self._holders = futures, holders
+            return futures, self._source(futures)
 
     def _release(self) -> None:
         if self._release_data:
             self._futures = None
 
-    def _source(self, futures: partitions.Futures, holders: dict[Any, list[str]]) -> Source:
+    def _source(self, futures: partitions.Futures) -> Source:
         columns = {
             name: Column(
                 [future.key for future in own],
-                [holders[future.key] for future in own],
+                [self._holders[future.key] for future in own],
                 [part.shape[0] for part in self._outlines[name]],
+                [part.n_bytes for part in self._outlines[name]],
             )
             for name, own in futures.items()
         }
@@ -153,8 +164,8 @@ class DaskQuantileDMatrix(DaskDMatrix):
         del given["max_bin"], given["ref"]
         super().__init__(**given)
 
-    def _source(self, futures: partitions.Futures, holders: dict[Any, list[str]]) -> Source:
-        return super()._source(futures, holders)._replace(is_quantile=True, max_bin=self._max_bin)
+    def _source(self, futures: partitions.Futures) -> Source:
+        return super()._source(futures)._replace(is_quantile=True, max_bin=self._max_bin)
 
 
 DaskDeviceQuantileDMatrix = DaskQuantileDMatrix

@@ -15,8 +15,10 @@ from dask.highlevelgraph import HighLevelGraph
 from distributed import Future
 
 from tallyboost.booster import Booster
+from tallyboost.config import config_context, get_config
 from tallyboost.dask.matrix import DaskDMatrix
 from tallyboost.dask.partitions import by_rows, check_order, find_client, is_frame, outline_of
+from tallyboost.dask.shares import on_host
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
 from tallyboost.tables.arrays import is_on_gpu, to_numpy
@@ -38,8 +40,9 @@ def _placed(values: Any, part: Any, as_frame: bool) -> Any:
 
 
 def _predict_part(
-    part: Any, model: Any, margin: Any = None, *, method: Method, empty: Any, as_frame: bool
-) -> Any:
+    part: Any, model: Any, margin: Any = None, *, method: Method, empty: Any, as_frame: bool,
+    config: dict[str, Any],
+) -> Any:  # fmt: skip
     if margin is not None and margin.shape[0] != part.shape[0]:
         raise XGBoostError(
             f"A partition of base_margin has {margin.shape[0]} rows where that of the data has "
@@ -47,7 +50,8 @@ def _predict_part(
         )
     if margin is not None:
         check_order("base_margin", outline_of(margin), outline_of(part))
-    return _placed(method(model, part, margin) if part.shape[0] else empty, part, as_frame)
+    with config_context(**config):
+        return _placed(method(model, part, margin) if part.shape[0] else empty, part, as_frame)
 
 
 def _to_array(work: Any, name: str, meta: Any, data: Any, shared: Any, *margins: Any) -> Any:
@@ -82,7 +86,9 @@ def map_model(
     data, empty = by_rows(data, "data"), to_numpy(example)[:0]
     margins = [] if margin is None else [_aligned(margin, data)]
     as_frame = is_frame(data) and empty.ndim <= 2 and not as_array
-    work = functools.partial(_predict_part, method=method, empty=empty, as_frame=as_frame)
+    work = functools.partial(
+        _predict_part, method=method, empty=empty, as_frame=as_frame, config=get_config()
+    )
     meta, token = _placed(empty, data._meta, as_frame), uuid.uuid4().hex
     shared = dask.delayed(model, name=f"model-{token}", traverse=False)
     if as_frame:
@@ -91,6 +97,26 @@ def map_model(
             work, data, shared, *margins, meta=meta, align_dataframes=False, enforce_metadata=False
         )
     return _to_array(work, f"predict-{token}", meta, data, shared, *margins)
+
+
+def _tables_of(matrix: DaskDMatrix) -> tuple[Any, Any]:
+    """Its data and base margin: the very partitions that it holds, if it does.
+
+    Those of the data are the blocks of an array in name only, since they may be frames.
+    """
+    data = matrix._collections["data"]
+    if (futures := matrix._futures) is None:
+        return data, matrix._collections.get("base_margin")
+
+    def array(name: str, blocks: list[Any], meta: Any) -> Any:
+        shapes, key = [part.shape for part in matrix._outlines[name]], f"{name}-{uuid.uuid4().hex}"
+        chunks = tuple(shape[0] for shape in shapes), *((size,) for size in shapes[0][1:])
+        graph = {(key, n, *[0] * (len(chunks) - 1)): block for n, block in enumerate(blocks)}
+        return da.Array(graph, key, chunks, meta=meta)
+
+    meta, margins = np.empty(0), [(on_host, part) for part in futures.get("base_margin", ())]
+    margin = array("base_margin", margins, meta) if margins else None
+    return array("data", futures["data"], _placed(meta, data._meta, False)), margin
 
 
 def blank_row(booster: Booster) -> Any:
@@ -145,7 +171,7 @@ def predict(
         if missing == missing and missing != data._options["missing"]:
             raise XGBoostError("Give `missing` to the DaskDMatrix, and not to predict.")
         reading = data._options | {"feature_weights": None}
-        data, margin = data._collections["data"], data._collections.get("base_margin")
+        data, margin = _tables_of(data)
 
     def build(booster: Booster) -> Any:
         loose = options | {"validate_features": False}

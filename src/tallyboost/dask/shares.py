@@ -5,17 +5,19 @@ partitions end or lie, which also spreads skewed data and aligns the features wi
 """
 
 import asyncio
+import re
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.sizeof import sizeof
 from distributed.protocol import to_serialize
 from numpy.typing import NDArray
 
 from tallyboost.backends.cpu.memory import free_host_bytes
 from tallyboost.backends.devices import count_gpus
 from tallyboost.dask.wire import Wire
+from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix, QuantileDMatrix
 from tallyboost.params import Params
 from tallyboost.storage.budget import LEAST_LIMIT
@@ -24,6 +26,8 @@ from tallyboost.tables.sources import DataIter
 
 FETCH = "tallyboost_fetch"
 LIMIT_SHARE = 0.6  # of a worker's memory limit; Dask starts to spill at 0.7
+FETCHES_AT_ONCE = 8
+Piece = tuple[int, int, int]  # a partition's number, a start and a stop
 
 
 class Column(NamedTuple):
@@ -32,10 +36,22 @@ class Column(NamedTuple):
     keys: list[Any]
     holders: list[list[str]]
     lengths: list[int]
+    sizes: list[int]  # in bytes
 
-    def pieces(self, rows: range) -> list[tuple[int, int, int]]:
-        """Partitions, each with a start and a stop. For no rows, an empty one shows their form."""
-        edges = np.cumsum([0, *self.lengths]).tolist()
+    def in_order(self, workers: list[str]) -> list[str]:
+        """By the mean place of the rows that they hold, so that few rows have to move."""
+        held, places = dict.fromkeys(workers, 0), dict.fromkeys(workers, 0.0)
+        for own, length, end in zip(
+            self.holders, self.lengths, accumulate(self.lengths), strict=True
+        ):
+            for worker in held.keys() & own:
+                held[worker] += length
+                places[worker] += length * (end - length / 2)
+        return sorted(workers, key=lambda worker: (places[worker] / max(held[worker], 1), worker))
+
+    def pieces(self, rows: range) -> list[Piece]:
+        """For no rows, an empty piece shows their form."""
+        edges = accumulate(self.lengths, initial=0)
         spans = [
             (number, max(rows.start - first, 0), min(rows.stop - first, length))
             for number, (first, length) in enumerate(zip(edges, self.lengths, strict=False))
@@ -79,6 +95,16 @@ async def _fetch(worker: Any, column: Column, number: int, start: int, stop: int
     return rows
 
 
+async def _fetch_all(worker: Any, column: Column, pieces: list[Piece]) -> list[Any]:
+    turns = asyncio.Semaphore(FETCHES_AT_ONCE)
+
+    async def fetch(piece: Piece) -> Any:
+        async with turns:
+            return await _fetch(worker, column, *piece)
+
+    return await asyncio.gather(*map(fetch, pieces))
+
+
 def on_host(values: Any) -> NDArray[Any]:
     values = values.to_pandas() if hasattr(values, "to_pandas") else values
     if hasattr(values, "toarray"):
@@ -98,33 +124,42 @@ class Share(DataIter):
             edges = self._between_queries(edges)
         self._rows = range(*edges[wire.rank : wire.rank + 2])
         self.info = {n: self._read(n, self._rows) for n in source.columns if n != "data"}
-        self._kept: dict[int, Any] = {}
-        self._room = 0
+        self._kept: dict[Piece, Any] = {}
         self.reset()
 
+    def _get(self, name: str, pieces: list[Piece]) -> list[Any]:
+        return self._wire.run(_fetch_all(self._wire.worker, self.source.columns[name], pieces))
+
     def _read(self, name: str, rows: range) -> NDArray[Any]:
-        column, wire = self.source.columns[name], self._wire
-        parts = (wire.run(_fetch(wire.worker, column, *piece)) for piece in column.pieces(rows))
+        parts = self._get(name, self.source.columns[name].pieces(rows))
         return np.concatenate([on_host(part) for part in parts])
 
     def _between_queries(self, edges: list[int]) -> list[int]:
         """Moves each edge on to the next change of qid."""
         start, stop = edges[self._wire.rank : self._wire.rank + 2]
-        qid = self._read("qid", range(max(start - 1, 0), stop)).astype(str).ravel()
+        qid = self._read("qid", range(max(start - 1, 0), stop)).ravel()
+        qid = qid.astype(str) if qid.dtype == object else qid  # pandas' NA cannot be compared
         changes = np.flatnonzero(qid[1:] != qid[:-1])
         first = 0 if start == 0 else start + int(changes[0]) if len(changes) else edges[-1]
         return np.minimum.accumulate([*self._wire.allgather(first), edges[-1]][::-1])[::-1].tolist()
 
     def _batches(self) -> Iterator[dict[str, Any]]:
-        column, wire, first = self.source.columns["data"], self._wire, 0
-        for number, start, stop in column.pieces(self._rows):
-            if (data := self._kept.get(number)) is None:
-                data = wire.run(_fetch(wire.worker, column, number, start, stop))
-                is_remote = wire.worker.address not in column.holders[number]
-                if is_remote and (size := sizeof(data)) <= self._room:
-                    self._kept[number], self._room = data, self._room - size
-            rows = slice(first, first := first + stop - start)
+        first = 0
+        for piece in self.source.columns["data"].pieces(self._rows):
+            data = self._kept[piece] if piece in self._kept else self._get("data", [piece])[0]
+            self._batch_start = self._rows.start + first
+            rows = slice(first, first := first + piece[2] - piece[1])
             yield {"data": data} | {name: values[rows] for name, values in self.info.items()}
+
+    def _keep(self, room: float) -> None:
+        """Fetches other workers' partitions once for all passes, as far as there is room."""
+        column, wanted = self.source.columns["data"], []
+        for number, start, stop in column.pieces(self._rows):
+            size = column.sizes[number] * (stop - start) / max(column.lengths[number], 1)
+            if self._wire.worker.address not in column.holders[number] and size <= room:
+                wanted.append((number, start, stop))
+                room -= size
+        self._kept = dict(zip(wanted, self._get("data", wanted), strict=True))
 
     def reset(self) -> None:
         self._remaining = self._batches()
@@ -135,7 +170,7 @@ class Share(DataIter):
         return batch is not None
 
     def build(self, params: Params, binned: bool, **binning: Any) -> DMatrix:
-        """Other workers' partitions are kept between its passes, as far as there is room."""
+        """Batches are no concern of the user's, so an error in one names the table's row."""
         worker, on_gpu = self._wire.worker, params.wanted_device != "cpu" and count_gpus() > 0
         limit, own = self.source.memory_limit, worker.memory_manager.memory_limit
         if limit is None and own and not on_gpu:
@@ -143,11 +178,19 @@ class Share(DataIter):
         limit = min(filter(None, self._wire.allgather(limit)), default=None)  # it paces the sketch
         options: Any = dict(self.source.options, nthread=params.nthread, memory_limit=limit)
         options["cache_prefix"] = worker.local_directory
-        self._room = min(limit or own or 2**62, free_host_bytes()) // 4
+        self._keep(min(limit or own or 2**62, free_host_bytes()) // 4)
         try:
             if not binned:
                 return DMatrix(self, **options)
             device = params.wanted_device if on_gpu else "cpu"
             return QuantileDMatrix(self, device=device, **binning, **options)
+        except XGBoostError as error:
+            text, is_of_batch = re.subn(r"^In batch \d+: ", "", str(error))
+            if is_of_batch:
+                start = self._batch_start
+                error.args = (
+                    re.sub(r"(?<=\brow )\d+", lambda row: str(start + int(row[0])), text),
+                )
+            raise
         finally:
-            self._kept, self._room = {}, 0
+            self._kept = {}

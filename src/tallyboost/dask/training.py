@@ -1,7 +1,7 @@
 """`train`: attempts at a fit, each from the last checkpoint and on the workers that there are."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -31,18 +31,21 @@ class ClusterError(XGBoostError):
 def list_matrices(used: list[DaskDMatrix]) -> tuple[list[DaskDMatrix], list[int]]:
     """Those to build, which begin with any that lend the training set cuts, and where these are."""
     matrices = [used[0]]
-    while (ref := getattr(matrices[0], "_ref", None)) is not None:
+    while (ref := matrices[0]._ref) is not None:
         matrices.insert(0, ref)
     matrices = list(dict.fromkeys(matrices + used))
     return matrices, [matrices.index(matrix) for matrix in used]
 
 
-def take_debug_flag(params: Parameters) -> tuple[list[tuple[str, Any]], bool]:
+def check_params(params: Parameters, earlier: Booster | None) -> tuple[list[tuple[str, Any]], bool]:
+    """Refuses, or warns of, them on the client. Returns a booster's, and `debug_synchronize`."""
     pairs = list(params.items() if isinstance(params, Mapping) else params)
     flag = str(dict(pairs).get("debug_synchronize")).lower()
     if flag not in ("true", "1", "false", "0", "none"):
         raise XGBoostError(f"debug_synchronize must be True or False, not {flag!r}.")
-    return [pair for pair in pairs if pair[0] != "debug_synchronize"], flag in ("true", "1")
+    pairs = [pair for pair in pairs if pair[0] != "debug_synchronize"]
+    Booster(pairs, model_file=earlier)
+    return pairs, flag in ("true", "1")
 
 
 class Fit:
@@ -59,7 +62,16 @@ class Fit:
         self._checkpoint: Checkpoint | None = None
         self._held: list[partitions.Futures] = []
 
-    async def run(self) -> Checkpoint:
+    def run(self, finish: Callable[[Booster, EvalsLog], Any]) -> Any:
+        """What `finish` makes of the result, to be awaited if the client is asynchronous."""
+
+        async def work() -> Any:
+            result = await self._run()
+            return finish(result.booster, result.history)
+
+        return partitions.sync(self._client, work)
+
+    async def _run(self) -> Checkpoint:
         n_failures, loss = 0, None
         while True:
             before = self._n_saved
@@ -94,15 +106,11 @@ class Fit:
         return error
 
     async def _sources(self, patience: float, check: bool) -> list[Source]:
-        self._held = [await matrix._hold(patience, check) for matrix in self._matrices]
-        futures = [future for held in self._held for own in held.values() for future in own]
-        holders = await partitions.locate(self._client, futures, patience)
-        sources = []
-        for matrix, held in zip(self._matrices, self._held, strict=True):
-            ref = getattr(matrix, "_ref", None)
-            place = self._matrices.index(ref) if ref in self._matrices else None
-            sources.append(matrix._source(held, holders)._replace(ref=place))
-        return sources
+        matrices = self._matrices
+        found = await asyncio.gather(*(matrix._hold(patience, check) for matrix in matrices))
+        self._held = [futures for futures, _ in found]
+        refs = [matrices.index(own._ref) if own._ref in matrices else None for own in matrices]
+        return [source._replace(ref=ref) for (_, source), ref in zip(found, refs, strict=True)]
 
     def _release(self) -> None:
         if self._recipe.earlier is None:  # whose trees may need the raw values
@@ -112,8 +120,9 @@ class Fit:
 
     async def _attempt(self, is_first: bool) -> Checkpoint:
         sources = await self._sources(self._limits.seconds if is_first else PATIENCE, not is_first)
-        if not (workers := sorted(await self._client.scheduler.ncores())):
+        if not (workers := list(await self._client.scheduler.ncores())):
             raise Lost("every worker left")
+        workers = sources[self._recipe.places[0]].columns["data"].in_order(workers)
         job = cloudpickle.dumps(Job(self._recipe, sources, self._checkpoint, self._config))
         attempt = Attempt(self._client, workers, self._checkpoint, self._release)
         try:
@@ -153,18 +162,12 @@ def train(
     names = [name for _, name in evals]
     if len(set(names)) < len(names):
         raise XGBoostError(f"The names in evals must differ, but they are {names}.")
-    pairs, compares = take_debug_flag(params)
     earlier = None if xgb_model is None else Booster(model_file=xgb_model)
-    Booster(pairs, model_file=earlier)  # refuses, or warns of, parameters on the client
+    pairs, compares = check_params(params, earlier)
     matrices, places = list_matrices([dtrain, *(matrix for matrix, _ in evals)])
     recipe = Recipe(
         pairs, earlier, num_boost_round, places, names, obj, custom_metric, list(callbacks or ()),
         early_stopping_rounds, maximize, verbose_eval, compares,
     )  # fmt: skip
     fit = Fit(client, recipe, matrices, coll_cfg)
-
-    async def run() -> dict[str, Any]:
-        result = await fit.run()
-        return {"booster": result.booster, "history": result.history}
-
-    return client.sync(run)
+    return fit.run(lambda booster, history: {"booster": booster, "history": history})
