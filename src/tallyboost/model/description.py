@@ -19,15 +19,23 @@ FEATURE_TYPES = "q", "float", "int", "i", "c"
 
 
 class Features(NamedTuple):
-    names: list[str]
-    kinds: NDArray[np.str_]
+    """By number. Those that the model says nothing about may be left out."""
+
+    names: dict[int, str]
+    kinds: dict[int, str]
 
 
 def features_of(model: Ensemble, fmap: FilePath) -> Features:
     """From the model, or from a feature map: a file of lines "number name type"."""
-    names = model.feature_names or [f"f{feature}" for feature in range(model.n_features)]
     if not fmap:
-        return Features(names, np.array(model.feature_types or ["q"] * len(names)))
+        nodes = model.forest.nodes
+        used = {*nodes["feature"][nodes["left"] >= 0].tolist(), *model.schema.categories}
+        is_listed = model.feature_names or model.feature_types or model.linear
+        listed = range(model.n_features) if is_listed else used
+        return Features(
+            {f: model.feature_names[f] if model.feature_names else f"f{f}" for f in listed},
+            {f: model.feature_types[f] if model.feature_types else "q" for f in listed},
+        )
     try:
         text = Path(fmap).expanduser().read_text("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
@@ -46,7 +54,7 @@ def features_of(model: Ensemble, fmap: FilePath) -> Features:
         raise XGBoostError(
             f"The feature map {fmap} has {len(names)} features, and the model {model.n_features}."
         )
-    return Features(names, np.array(kinds))
+    return Features(dict(enumerate(names)), dict(enumerate(kinds)))
 
 
 def depths_of(forest: Forest) -> NDArray[np.int64]:
@@ -64,8 +72,11 @@ def depths_of(forest: Forest) -> NDArray[np.int64]:
 def kinds_of(forest: Forest, features: Features) -> NDArray[np.str_]:
     """[node]: "leaf", "c" for a split by categories, else "i", "int" or "q"."""
     nodes, is_leaf = forest.nodes, forest.nodes["left"] < 0
-    kinds = np.where(np.isin(features.kinds, ("i", "int")), features.kinds, "q")
-    kinds = kinds[np.where(is_leaf, 0, nodes["feature"])]
+    kinds = np.full(len(nodes), "q", "U3")
+    for kind in ("i", "int"):
+        kinds[
+            np.isin(nodes["feature"], [f for f, own in features.kinds.items() if own == kind])
+        ] = kind
     return np.where(is_leaf, "leaf", np.where(nodes["n_members"] > 0, "c", kinds))
 
 
@@ -92,7 +103,7 @@ def importance(model: Ensemble, features: Features, kind: str) -> dict[str, floa
             raise XGBoostError(f"importance_type is {kind!r}, but gblinear has only 'weight'.")
         weights = model.linear.weights[:-1]
         scores = weights if weights.shape[1] > 1 else weights[:, 0]
-        return dict(zip(features.names, scores.tolist(), strict=True))
+        return dict(zip(features.names.values(), scores.tolist(), strict=True))
     if kind not in IMPORTANCE_TYPES:
         raise XGBoostError(f"importance_type is {kind!r}; it can be one of {IMPORTANCE_TYPES}.")
     nodes = model.forest.nodes
@@ -109,10 +120,10 @@ def importance(model: Ensemble, features: Features, kind: str) -> dict[str, floa
 
 def split_values(model: Ensemble, features: Features, name: str) -> NDArray[np.float64]:
     """The thresholds on one feature, but for those that only part missing from present values."""
-    if name not in features.names:
+    feature = next((f for f, own in features.names.items() if own == name), None)
+    if feature is None:
         return np.empty(0)
-    feature, forest = features.names.index(name), model.forest
-    kind = features.kinds[feature]
+    kind, forest = features.kinds[feature], model.forest
     if kind == "c" or feature in model.schema.categories:
         raise XGBoostError(f"{name!r} is categorical, so its splits have no values.")
     values, moved = thresholds_of(model)
@@ -161,7 +172,8 @@ def node_table(model: Ensemble, features: Features) -> Any:
     no = np.where(kinds == "c", left, np.where(kinds == "i", missing, right))
     pairs = zip(tree_of.tolist(), number_of.tolist(), strict=True)
     ids = pd.array([f"{tree}-{node}" for tree, node in pairs], "string")
-    names = pd.array([*features.names, "Leaf"], "string")
+    used, places = np.unique(np.where(is_leaf, -1, nodes["feature"]), return_inverse=True)
+    names = pd.array([features.names.get(feature, "Leaf") for feature in used.tolist()], "string")
     members = members_of(forest)
 
     def child(children: NDArray[np.int64]) -> Any:
@@ -172,7 +184,7 @@ def node_table(model: Ensemble, features: Features) -> Any:
         "Target": pd.arrays.IntegerArray(targets, targets < 0),
         "Node": pd.array(number_of[rows], "Int64"),
         "ID": ids.take(rows),
-        "Feature": names.take(np.where(is_leaf, -1, nodes["feature"])),
+        "Feature": names.take(places),
         "Split": pd.arrays.FloatingArray(
             np.where(kinds == "int", np.ceil(values), values), ~numeric
         ),

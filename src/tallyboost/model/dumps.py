@@ -15,6 +15,7 @@ from tallyboost.model.description import Features
 from tallyboost.model.ensemble import Ensemble, Linear
 
 LINE, MOST_NAMED = 28, 12  # in a picture: the characters of a line, the categories of a split
+MAX_INDENT = 4096  # levels; the text grows with the square of a tree's depth
 
 
 class Node(NamedTuple):
@@ -98,7 +99,7 @@ def _question(node: Node, name: str) -> str:
     return name if node.kind == "i" else f"{name}<{node.value}"
 
 
-def _as_text(tree: list[Node], names: list[str], with_stats: bool) -> str:
+def _as_text(tree: list[Node], names: dict[int, str], with_stats: bool) -> str:
     lines = []
     for node in tree:
         start = "\t" * node.depth + f"{node.number}:"
@@ -118,7 +119,7 @@ def _json_value(value: str | list[str]) -> str:
     return text.replace("inf", "Infinity").replace("nan", "NaN")
 
 
-def _as_json(tree: list[Node], names: list[str], with_stats: bool) -> str:
+def _as_json(tree: list[Node], names: dict[int, str], with_stats: bool) -> str:
     parts = []
     for node, next_depth in zip(tree, [*(node.depth for node in tree[1:]), 0], strict=True):
         parts.append("  " * node.depth + f'  {{ "nodeid": {node.number}, ')
@@ -210,19 +211,25 @@ def dump(model: Ensemble, features: Features, with_stats: bool, dump_format: str
         return [_dump_linear(model.linear, dump_format)]
     kind, _, options = dump_format.partition(":")
     if kind in ("text", "json") and not options:
-        names = [json.dumps(name, ensure_ascii=False)[1:-1] for name in features.names]
+        if (depth := description.depths_of(model.forest).max(initial=0)) > MAX_INDENT:
+            raise XGBoostError(
+                f"A tree is {depth} levels deep, and a {kind} dump indents {MAX_INDENT} at most. "
+                "Use dump_format='dot' or trees_to_dataframe."
+            )
+        names = {f: json.dumps(own, ensure_ascii=False)[1:-1] for f, own in features.names.items()}
         write = _as_text if kind == "text" else _as_json
         return [write(tree, names, with_stats) for tree in _trees(model, features)]
     if kind != "dot":
         raise XGBoostError(f"dump_format is {dump_format!r}; it can be 'text', 'json' or 'dot'.")
-    names, style = [_dot_text(name) for name in features.names], _read_style(options or "{}")
+    names = {feature: _dot_text(name) for feature, name in features.names.items()}
+    style = _read_style(options or "{}")
 
     def label(node: Node) -> str:
         is_leaf = node.kind == "leaf"
         return f"leaf={_leaf(node.value)}" if is_leaf else _question(node, names[node.feature])
 
-    unrounded = features._replace(kinds=np.where(features.kinds == "int", "q", features.kinds))
-    trees = _trees(model, unrounded)
+    unrounded = {feature: own for feature, own in features.kinds.items() if own != "int"}
+    trees = _trees(model, features._replace(kinds=unrounded))
     return [_as_dot(tree, list(map(label, tree)), with_stats, style) for tree in trees]
 
 
@@ -238,7 +245,7 @@ def wrapped(text: str, width: int = LINE) -> str:
     return "\n".join(lines)
 
 
-def _caption(model: Ensemble, node: Node, names: list[str]) -> str:
+def _caption(model: Ensemble, node: Node, names: dict[int, str]) -> str:
     if node.kind == "leaf":
         return "leaf=" + _leaf(node.value, ",\n")
     name = wrapped(names[node.feature])

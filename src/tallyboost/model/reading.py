@@ -1,33 +1,24 @@
-"""Reads XGBoost's JSON, UBJSON and old binary models, and checks all that a kernel will rely on."""
+"""Reads XGBoost's JSON, UBJSON and old binary models. What is unsound is refused."""
 
+import contextlib
+import itertools
 import json
 import re
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
-from tallyboost.formulas.binning import MAX_CODE
-from tallyboost.formulas.bundles import ALL_TARGETS
 from tallyboost.model import legacy, ubjson
+from tallyboost.model.attributes import PARAMS
+from tallyboost.model.checks import MAX_FEATURES, MAX_TARGETS, numbers, require
 from tallyboost.model.ensemble import Ensemble, Linear
-from tallyboost.model.forest import EMPTY, NODE, Forest
+from tallyboost.model.reading_trees import Counts, Trees, read_forest
 from tallyboost.model.schema_format import ATTRIBUTE, read_categories, read_schema
 from tallyboost.model.writing import BIASES
 
-MAX_FEATURES, MAX_TARGETS = 2**28, 2**20
-_COLUMNS = {
-    "left": "left_children",
-    "right": "right_children",
-    "feature": "split_indices",
-    "missing_left": "default_left",
-    "value": "split_conditions",
-    "weight": "base_weights",
-    "gain": "loss_changes",
-    "cover": "sum_hessian",
-}
+ANY_ROUND = 2**16  # outputs times parallel trees; a file must be as large to declare more
 
 
 class _Shape(msgspec.Struct):
@@ -35,20 +26,6 @@ class _Shape(msgspec.Struct):
     num_feature: Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
     num_class: Annotated[int, msgspec.Meta(ge=0, le=MAX_TARGETS)] = 0
     num_target: Annotated[int, msgspec.Meta(ge=1, le=MAX_TARGETS)] = 1
-
-
-class _Counts(msgspec.Struct):
-    num_trees: int
-    num_parallel_tree: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] = 1
-
-
-class _Trees(msgspec.Struct):
-    gbtree_model_param: _Counts
-    trees: list[dict[str, Any]]
-    tree_info: list[int]
-    iteration_indptr: list[int] | None = None
-    cats: dict[str, Any] = {}
-    weight_drop: Any = ()
 
 
 class _Learner(msgspec.Struct):
@@ -65,148 +42,65 @@ class _Document(msgspec.Struct):
     version: tuple[int, ...] = ()
 
 
-def _require(condition: Any, complaint: str) -> None:
-    if not condition:
-        raise XGBoostError(complaint)
-
-
-def _has_vectors(tree: dict[str, Any]) -> bool:
-    return int(tree["tree_param"].get("size_leaf_vector", 1)) > 1
-
-
-def _read_vectors(tree: dict[str, Any], n_targets: int) -> NDArray[np.float32]:
-    _require(int(tree["tree_param"]["size_leaf_vector"]) == n_targets, "its leaves are miscounted")
-    is_leaf = np.asarray(tree["left_children"]) < 0
-    weights = np.asarray(tree["base_weights"], np.float32)
-    width, extra = divmod(weights.size, len(is_leaf))
-    _require(0 < width <= n_targets and not extra, "its base_weights are miscounted")
-    weights = weights.reshape(-1, width)
-    if "leaf_weights" in tree:
-        leaves = np.asarray(tree["leaf_weights"], np.float32)
-        places = np.asarray(tree["right_children"], np.int64)[is_leaf]
-        _require(leaves.shape == (len(places) * n_targets,), "its leaf_weights are miscounted")
-        _require(np.array_equal(np.sort(places), np.arange(len(places))), "it has a stray leaf")
-        leaves = leaves.reshape(-1, n_targets)[places]
-    else:  # until XGBoost 3.1
-        _require(width == n_targets, "its base_weights are miscounted")
-        leaves = weights[is_leaf]
-    vectors = np.zeros((len(is_leaf), 2, n_targets), np.float32)
-    vectors[is_leaf, 0] = leaves
-    vectors[:, 1, :width] = weights  # fewer, if splits saw a projection of the targets
-    return vectors.ravel()
-
-
-def _read_tree(index: int, tree: dict[str, Any], n_features: int) -> NDArray[Any]:
-    if _has_vectors(tree):
-        is_leaf = np.asarray(tree["left_children"]) < 0
-        rights = np.where(is_leaf, -1, tree["right_children"])
-        zeros = np.zeros(len(rights))
-        tree = {"loss_changes": zeros, "sum_hessian": zeros} | tree  # older files have neither
-        tree |= {"right_children": rights, "base_weights": zeros}
-    nodes = np.zeros(len(tree["left_children"]), NODE)
-    _require(len(nodes) == int(tree["tree_param"]["num_nodes"]) > 0, f"tree {index} lacks nodes")
-    for field, key in _COLUMNS.items():
-        column = np.asarray(tree[key])
-        _require(column.shape == nodes.shape, f"{key} of tree {index} has the wrong length")
-        whole = NODE[field].kind == "i"
-        _require(column.dtype.kind in ("biu" if whole else "iuf"), f"{key} holds the wrong type")
-        nodes[field] = column
-        _require(not whole or (nodes[field] == column).all(), f"{key} is out of range")
-    nodes["missing_left"] = nodes["missing_left"] != 0
-    splits = nodes[nodes["left"] != -1]
-    children = np.concatenate([splits["left"], splits["right"]])
-    _require(((children > 0) & (children < len(nodes))).all(), f"tree {index} has a stray child")
-    # With one parent at most and none for the root, no path from the root can loop.
-    _require((np.bincount(children) <= 1).all(), f"tree {index} has a node with two parents")
-    features = splits["feature"]
-    _require(((features >= 0) & (features < n_features)).all(), f"tree {index} has a stray feature")
-    return nodes
-
-
-def _read_members(tree: dict[str, Any], nodes: NDArray[Any]) -> NDArray[np.int32]:
-    """The tree's sets of categories in order of node; fills in the nodes' counts of them."""
-    keys = "categories_nodes", "categories_segments", "categories_sizes", "categories"
-    owners, starts, sizes, members = (
-        np.array(tree.get(key, ()), np.int64).reshape(-1) for key in keys
-    )
-    with_set = np.flatnonzero(tree.get("split_type", ()))
-    _require(
-        np.array_equal(np.sort(owners), with_set) and with_set.max(initial=0) < len(nodes),
-        "its categorical splits are mislisted",
-    )
-    _require(((members >= 0) & (members < MAX_CODE)).all(), "a split has a stray category")
-    in_turn = (sizes >= 0).all() and np.array_equal(starts, np.cumsum(sizes) - sizes)
-    _require(
-        in_turn and len(sizes) == len(owners) and sizes.sum() == len(members),
-        "its categories are miscounted",
-    )
-    keyed = np.unique((np.repeat(owners, sizes) << 32) + members)
-    keyed = keyed[nodes["left"][keyed >> 32] >= 0]
-    nodes["n_members"] = np.bincount(keyed >> 32, minlength=len(nodes))
-    is_empty = (nodes["n_members"][with_set] == 0) & (nodes["left"][with_set] >= 0)
-    nodes["value"][with_set[is_empty]] = np.inf  # every value goes left
-    return keyed.astype(np.int32)
-
-
-def _read_forest(stored: _Trees, n_features: int, n_targets: int) -> Forest:
-    n_trees, counts = len(stored.trees), stored.gbtree_model_param
-    _require(n_trees == counts.num_trees == len(stored.tree_info), "its counts of trees disagree")
-    _require(all(0 <= t < n_targets for t in stored.tree_info), "a tree adds to a stray target")
-    edges = stored.iteration_indptr or range(0, n_trees + 1, n_targets * counts.num_parallel_tree)
-    rounds = np.diff(np.array(edges, np.int64)).astype(np.int64)
-    _require((edges[0], edges[-1]) == (0, n_trees) and (rounds >= 0).all(), "its rounds are wrong")
-    trees = [_read_tree(index, tree, n_features) for index, tree in enumerate(stored.trees)]
-    sizes = np.array([len(tree) for tree in trees], np.int64)
-    targets = np.array(stored.tree_info, np.int32)
-    members = np.concatenate([EMPTY.members, *map(_read_members, stored.trees, trees)])
-    targets[[_has_vectors(tree) for tree in stored.trees]] = ALL_TARGETS
-    vectors = [_read_vectors(tree, n_targets) for tree in stored.trees if _has_vectors(tree)]
-    scales, drops = np.ones(n_trees, np.float32), np.array(stored.weight_drop, np.float32)
-    _require(drops.ndim == 1 and len(drops) <= n_trees, "its weight_drop is miscounted")
-    scales[: len(drops)] = drops
-    return Forest(
-        np.concatenate([EMPTY.nodes, *trees]), members, sizes, targets, rounds, scales,
-        np.concatenate([EMPTY.vectors, *vectors]),
-    )  # fmt: skip
-
-
 def _read_linear(stored: dict[str, Any], n_features: int, n_targets: int) -> Linear:
-    weights = np.array(stored["weights"], np.float32)
-    _require(weights.shape == ((n_features + 1) * n_targets,), "its weights are miscounted")
-    n_rounds = msgspec.convert(stored.get("boosted_rounds", 0), Annotated[int, msgspec.Meta(ge=0)])
+    weights = numbers(stored, "weights", np.float32)
+    require(weights.shape == ((n_features + 1) * n_targets,), "its weights are miscounted")
+    n_rounds = msgspec.convert(stored.get("boosted_rounds", 0), int)
+    require(0 <= n_rounds < 2**31, f"it declares {n_rounds} rounds")
     return Linear(weights.reshape(-1, n_targets), n_rounds)
 
 
 def _read_options(objective: dict[str, Any]) -> dict[str, Any]:
     sections = {key: part for key, part in objective.items() if isinstance(part, dict)}
-    biases = {key: np.array(objective[key], np.float32) for key in BIASES if key in objective}
-    _require(all(own.ndim == 1 for own in biases.values()), "its position biases are not lists")
+    biases = {key: numbers(objective, key, np.float32) for key in BIASES if key in objective}
     return msgspec.convert(sections, dict[str, dict[str, str]]) | biases
 
 
-@np.errstate(over="ignore")
-def _read_document(document: Any) -> Ensemble:
+def _check_round(learner: _Learner, stored: Trees, n_targets: int, n_bytes: int) -> None:
+    """A file that holds a round has a byte for each of its trees' outputs, and far more."""
+    n_parallel = stored.gbtree_model_param.num_parallel_tree
+    with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):  # refused when used
+        asked = json.loads(learner.attributes[PARAMS])["params"]["num_parallel_tree"]
+        n_parallel = max(n_parallel, msgspec.convert(asked, int, strict=False))
+    require(
+        n_targets * n_parallel <= max(n_bytes, ANY_ROUND),
+        f"it declares {n_targets} outputs and num_parallel_tree={n_parallel}, which is more "
+        f"than its {n_bytes} bytes can describe",
+    )
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _read_document(document: Any, n_bytes: int) -> Ensemble:
     document = msgspec.convert(document, _Document, strict=False)
     learner = document.learner
     booster, shape = learner.gradient_booster, learner.learner_model_param
     kind, n_targets = booster["name"], max(shape.num_class, shape.num_target)
-    _require(kind in ("gbtree", "dart", "gblinear"), f"its booster {kind!r} is unknown")
-    stored, linear = _Trees(_Counts(0), [], []), None
+    require(kind in ("gbtree", "dart", "gblinear"), f"its booster {kind!r} is unknown")
+    stored, linear = Trees(Counts(0), [], []), None
     if kind == "gblinear":
         linear = _read_linear(booster["model"], shape.num_feature, n_targets)
     else:
-        stored = msgspec.convert(booster.get("gbtree", booster)["model"], _Trees, strict=False)
-        stored.weight_drop = booster.get("weight_drop", stored.weight_drop)  # beside it until 3.2
+        inner = booster.get("gbtree", booster)["model"]
+        stored = msgspec.convert(inner, Trees, strict=False)
+        home = booster if "weight_drop" in booster else inner  # beside the trees until 3.2
+        stored.weight_drop = numbers(home, "weight_drop", np.float32, optional=True)
+    _check_round(learner, stored, n_targets, n_bytes)
+    for text in (
+        *learner.feature_names,
+        *learner.feature_types,
+        *itertools.chain(*learner.attributes.items()),
+    ):
+        text.encode()  # JSON can spell half a character, which could not be saved again
     base_score = np.array(shape.base_score.strip("[]").split(","), np.float32)
-    _require(len(base_score) in (1, n_targets), "base_score does not match its targets")
+    require(len(base_score) in (1, n_targets), "base_score does not match its targets")
     for names in (learner.feature_names, learner.feature_types):
-        _require(len(names) in (0, shape.num_feature), "its feature names or types are miscounted")
+        require(len(names) in (0, shape.num_feature), "its feature names or types are miscounted")
     schema, forest = read_schema(
         shape.num_feature,
         learner.feature_types,
         read_categories(stored.cats.get("enc", []), document.version),
         learner.attributes.pop(ATTRIBUTE, None),
-        _read_forest(stored, shape.num_feature, n_targets),
+        read_forest(stored, shape.num_feature, n_targets),
     )
     return Ensemble(
         objective=str(learner.objective["name"]),
@@ -223,20 +117,26 @@ def _read_document(document: Any) -> Ensemble:
     )
 
 
+def _decode(content: bytes) -> Any:
+    if legacy.SIGNATURE.match(content):
+        return legacy.decode(content)
+    if re.match(rb"\{[iUIlL]", content):
+        return ubjson.decode(content)
+    require(content, "it is empty")
+    require(b"{" in content[:64], "it is neither JSON nor UBJSON")
+    return json.loads(content)  # XGBoost writes NaN, which msgspec refuses
+
+
 def read_model(content: bytes, origin: str) -> Ensemble:
     """Tells the formats apart by content; `origin` names it in errors."""
     try:
-        if legacy.SIGNATURE.match(content):
-            return _read_document(legacy.decode(content))
-        if re.match(rb"\{[iUIlL]", content):
-            return _read_document(ubjson.decode(content))
-        _require(content, "it is empty")
-        _require(b"{" in content[:64], "it is neither JSON nor UBJSON")
-        return _read_document(json.loads(content))  # XGBoost writes NaN, which msgspec refuses
+        return _read_document(_decode(content), len(content))
     except json.JSONDecodeError as error:
         cause = f"its JSON is cut short or damaged ({error})"
     except KeyError as error:
         cause = f"it lacks {error}"
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+    except RecursionError:
+        cause = "it nests too deep"
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
         cause = str(error)
     raise XGBoostError(f"Cannot load the model in {origin}: {cause}.")

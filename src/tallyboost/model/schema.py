@@ -37,10 +37,9 @@ class Schema:
     @functools.cached_property
     def digest(self) -> bytes:
         """Equal for schemas that give stored values the same codes and origins."""
-        parts = [
-            (feature, *(part if part is None else part.tolist() for part in categories))
-            for feature, categories in sorted(self.categories.items())
-        ]
-        return hashlib.sha256(
-            repr([self.n_features, parts, sorted(self.origins.items())]).encode()
-        ).digest()
+        digest = hashlib.sha256(repr([self.n_features, sorted(self.origins.items())]).encode())
+        for feature, (values, seen) in sorted(self.categories.items()):
+            listed, count = values if values is None else values.tolist(), seen is None or len(seen)
+            digest.update(repr([feature, listed, count]).encode())
+            digest.update(b"" if seen is None else np.ascontiguousarray(seen, np.int32).data)
+        return digest.digest()

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost import config
-from tallyboost.errors import XGBoostError
 from tallyboost.formulas.binning import MAX_CODE
 from tallyboost.formulas.primitives import FLOAT_MAX
+from tallyboost.model.checks import numbers, require
 from tallyboost.model.forest import Forest
 from tallyboost.model.schema import Blanks, Categories, Schema
 
@@ -61,7 +61,9 @@ def write_schema(schema: Schema, forest: Forest) -> tuple[dict[str, str], Forest
     record.thresholds = thresholds.astype("<f4").tobytes()
     for feature, (_, seen) in schema.categories.items():
         if seen is not None:
-            record.seen[feature] = np.packbits(np.bincount(seen) > 0).tobytes()
+            flags = np.zeros(seen.max(initial=-1) + 1, bool)
+            flags[seen] = True
+            record.seen[feature] = np.packbits(flags).tobytes()
     if (blanks := schema.blanks) is not None:
         record.blanks = blanks.sparse, *(np.packbits(flags).tobytes() for flags in blanks[1:])  # type: ignore[assignment]
     text = msgspec.json.encode(record).decode()
@@ -90,11 +92,8 @@ def write_categories(schema: Schema) -> dict[str, Any]:
 
 def _read_values(feature: int, column: dict[str, Any], version: tuple[int, ...]) -> NDArray[Any]:
     if "offsets" in column:
-        text = (
-            np.asarray(column.get("utf8_bytes", column.get("values")), np.int64)
-            .astype("u1")
-            .tobytes()
-        )
+        key = "utf8_bytes" if "utf8_bytes" in column else "values"
+        text = numbers(column, key, np.int16).astype("u1").tobytes()  # signed in some files
         if version < (3, 4) and not text.isascii():  # pandas' characters were counted as bytes
             if config.current.get().verbosity:
                 warnings.warn(
@@ -105,13 +104,12 @@ def _read_values(feature: int, column: dict[str, Any], version: tuple[int, ...])
                     stacklevel=2,
                 )
             return np.empty(0, object)
-        edges = np.asarray(column["offsets"], np.int64)
-        if (np.diff(edges) < 0).any():
-            raise XGBoostError("the offsets of its categories are out of order")
+        edges = numbers(column, "offsets", np.int32)
+        steps = np.diff(edges, prepend=0, append=len(text))
+        require((steps >= 0).all(), "the offsets of its categories are out of order")
         return np.array([text[a:b].decode() for a, b in itertools.pairwise(edges.tolist())], object)
-    if column["type"] not in _INTEGERS:
-        raise XGBoostError("it has categories that are neither integers nor text")
-    return np.array(column["values"], np.int64).reshape(-1).astype(_INTEGERS[column["type"]])
+    require(column["type"] in _INTEGERS, "it has categories that are neither integers nor text")
+    return numbers(column, "values", np.int64).astype(_INTEGERS[column["type"]])
 
 
 def read_categories(columns: list[Any], version: tuple[int, ...]) -> list[NDArray[Any]]:
@@ -124,10 +122,11 @@ def read_schema(
 ) -> tuple[Schema, Forest]:
     """From the feature types, XGBoost's categories and the attribute."""
     record = _Record(1) if text is None else msgspec.json.decode(text, type=_Record)
-    if len(columns) not in (0, n_features) or not all(
-        0 <= feature < n_features for feature in (*record.seen, *record.origins)
-    ):
-        raise XGBoostError("its categories or origins do not match its features")
+    named = *record.seen, *record.origins
+    require(
+        len(columns) in (0, n_features) and all(0 <= feature < n_features for feature in named),
+        "its categories or origins do not match its features",
+    )
     values = {f: own for f, own in enumerate(columns) if len(own)}
     split_on = forest.nodes["feature"][forest.nodes["n_members"] > 0].tolist()
     declared = [feature for feature, kind in enumerate(kinds) if kind == "c"]
@@ -135,15 +134,16 @@ def read_schema(
     for feature in sorted({*values, *split_on, *declared, *record.seen}):
         seen = None
         if feature in record.seen:
-            seen = np.flatnonzero(_unpack(record.seen[feature])).astype(np.int32)
-            if seen.max(initial=-1) >= (len(values[feature]) if feature in values else MAX_CODE):
-                raise XGBoostError(f"feature {feature} has stray category codes")
+            flags = _unpack(record.seen[feature])
+            n_codes = len(values[feature]) if feature in values else MAX_CODE
+            require(not flags[n_codes:].any(), f"feature {feature} has stray category codes")
+            seen = np.flatnonzero(flags).astype(np.int32)
         categories[feature] = Categories(values.get(feature), seen)
     blanks = None
     if record.blanks is not None:
         sparse, zeros, missing = record.blanks
-        if not len(zeros) == len(missing) == -(-n_features // 8):
-            raise XGBoostError("its record of zeros does not match its features")
+        fits = len(zeros) == len(missing) == -(-n_features // 8)
+        require(fits, "its record of zeros does not match its features")
         blanks = Blanks(sparse, _unpack(zeros, n_features), _unpack(missing, n_features))
     schema = Schema(n_features, categories, record.origins, blanks)
 

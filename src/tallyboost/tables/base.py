@@ -10,12 +10,22 @@ from numpy.typing import NDArray
 
 from tallyboost.backends.base import divide_up
 from tallyboost.backends.devices import open_backend
+from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
+from tallyboost.model.checks import MAX_FEATURES
 from tallyboost.storage.checksum import checksum
 from tallyboost.tables.arrays import on_device, to_numpy
 
 Rows = slice | NDArray[np.int64]
 RUN_BYTES = 16 << 20
+MAX_ROWS = 2**32  # up to which sums are exact
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or shape[1] == 0:
+        raise XGBoostError(f"data must be rows by columns, but its shape is {shape}.")
+    if shape[0] > MAX_ROWS or shape[1] > MAX_FEATURES:
+        raise XGBoostError(f"data has shape {shape}; the limits are 2^32 rows and 2^28 columns.")
 
 
 def cut_rows(knots: NDArray[np.int64], most: float) -> list[range]:

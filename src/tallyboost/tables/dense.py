@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
 from tallyboost.tables.arrays import (
     COARSE,
@@ -18,14 +17,13 @@ from tallyboost.tables.arrays import (
     on_device,
     to_numpy,
 )
-from tallyboost.tables.base import RUN_BYTES, BlockTable, Rows
+from tallyboost.tables.base import RUN_BYTES, BlockTable, Rows, check_shape
 
 
 class DenseTable(BlockTable):
     def __init__(self, data: Any, missing: float) -> None:
         array = as_numbers(data, "data")
-        if array.ndim != 2 or array.shape[1] == 0:
-            raise XGBoostError(f"data must be rows by columns, but its shape is {array.shape}.")
+        check_shape(array.shape)
         self.array, self.missing, self.device = array, missing, device_of(array)
         self.n_rows, self.n_columns = array.shape
 

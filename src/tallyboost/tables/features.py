@@ -61,8 +61,7 @@ class Features(ABC):
         self.n_rows, self.n_columns = table.n_rows, self.schema.n_features
         self.is_sparse, self.knots = table.is_sparse, table.knots
         if table.is_sparse:
-            counts = table.counts[list(plan.order)] if plan.order else table.counts
-            self.counts = np.pad(counts, (0, self.n_columns - table.n_columns))
+            self._counts = table.counts[list(plan.order)] if plan.order else table.counts
             self.absent = np.full(self.n_columns, np.nan, np.float32)
             self.absent[list(plan.switched)] = np.nan if table.missing == 0 else 0
             for feature, origin in self.schema.origins.items():
@@ -70,6 +69,10 @@ class Features(ABC):
             for feature, (_, seen) in self.schema.categories.items():
                 if seen is not None and 0 not in seen[:1]:
                     self.absent[feature] = np.nan
+
+    @functools.cached_property
+    def counts(self) -> NDArray[np.int64]:
+        return np.pad(self._counts, (0, self.n_columns - len(self._counts)))
 
     @abstractmethod
     def batches(self, backend: Backend, start: int, stop: int) -> Iterator[Batch]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
+from tallyboost.model.checks import MAX_TARGETS
 from tallyboost.tables.arrays import as_float32, as_numbers, to_numpy
 from tallyboost.tables.queries import Queries, from_ids, from_sizes
 
@@ -76,6 +77,8 @@ def per_row(
         shapes = {None: f"({n_rows},) or ({n_rows}, targets)", 1: f"({n_rows},)"}
         wanted = shapes.get(width, f"({n_rows}, {width})")
         raise XGBoostError(f"{name} has shape {array.shape}, but must have shape {wanted}.")
+    if array.ndim == 2 and array.shape[1] > MAX_TARGETS:
+        raise XGBoostError(f"{name} has {array.shape[1]} columns; the limit is {MAX_TARGETS}.")
     values = np.ascontiguousarray(as_float32(np.atleast_2d(array.T), copy=True))
     checked = Checked(values, float(values.min(initial=0)), float(values.max(initial=0)))
     if not math.isfinite(checked.highest - checked.lowest):

@@ -1,22 +1,32 @@
 """A matrix's own file: a ZIP of NumPy arrays, with a versioned description. It holds no code."""
 
 import io
+import math
 import os
+import tokenize
 import zipfile
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
 from tallyboost.files import replace_file
+from tallyboost.model.checks import require
 from tallyboost.tables.arrays import to_numpy
 from tallyboost.tables.base import Table
 from tallyboost.tables.dense import DenseTable
 from tallyboost.tables.frames import Column, FrameTable
+from tallyboost.tables.info import ARGUMENTS, TYPES
 
 FORMAT = 1
 HEADER = "tallyboost-matrix"
+_DAMAGE = (
+    *(ValueError, KeyError, TypeError, OverflowError),
+    *(zipfile.BadZipFile, EOFError, OSError, RuntimeError),  # from the archive
+    *(tokenize.TokenError, SyntaxError),  # from the header of an array
+)
 
 
 class Header(msgspec.Struct):
@@ -70,12 +80,17 @@ def _column(
 ) -> Column:
     values = arrays[f"column {index}"]
     dictionary = arrays.get(f"dictionary {index}") if text is None else np.array(text, object)
-    if values.ndim != 1 or values.dtype.kind not in ("biuf" if dictionary is None else "iu"):
-        raise XGBoostError(f"column {index} is not a column of numbers")
-    if dictionary is not None and not -1 <= values.min(initial=0) <= values.max(initial=0) <= max(
-        len(dictionary) - 1, 0
-    ):
-        raise XGBoostError(f"column {index} has stray category codes")
+    is_column = values.ndim == 1 and values.dtype.kind in ("biuf" if dictionary is None else "iu")
+    require(is_column, f"column {index} is not a column of numbers")
+    require(
+        kind in TYPES and (kind == "c") >= (dictionary is not None),
+        f"column {index} has the type {kind!r}",
+    )
+    if dictionary is not None:
+        is_plain = dictionary.ndim == 1 and (text is not None or dictionary.dtype.kind in "iu")
+        require(is_plain, f"the categories of column {index} are neither integers nor text")
+        is_coded = ((values >= -1) & (values < max(len(dictionary), 1))).all()
+        require(is_coded, f"column {index} has stray category codes")
     return Column(values, kind, dictionary, is_declared)
 
 
@@ -95,17 +110,32 @@ def from_arrays(header: Header, arrays: Any) -> Table:
     return SparseTable(matrix, missing)
 
 
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    """As `np.load` would, but with no memory taken for more than the member holds."""
+    require(not member.compress_type, "it is compressed, which `save_binary` never does")
+    content = archive.read(member)
+    np.lib.format.read_magic(stream := io.BytesIO(content))
+    shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
+    require(dtype.kind in "biufmMSU", f"{member.filename} holds {dtype}, not numbers or text")
+    values = np.frombuffer(content, dtype, offset=stream.tell())
+    require(len(values) == math.prod(shape), f"{member.filename} does not have its shape {shape}")
+    return values.reshape(shape, order="F" if by_column else "C")
+
+
 def load_table(path: str | os.PathLike[str]) -> tuple[Table, dict[str, Any]]:
     try:
-        with open(os.path.expanduser(path), "rb") as file, np.load(file) as arrays:
-            if any(member.compress_type for member in arrays.zip.infolist()):
-                raise XGBoostError("it is compressed, which `save_binary` never does")
-            header = msgspec.json.decode(arrays[HEADER].tobytes(), type=Header)
-            if header.format != FORMAT:
-                raise XGBoostError("it was saved by a newer tallyboost")
-            info = {
-                key[5:]: arrays[key] for key in arrays if key.startswith("info ")
-            } | header.lists
-            return from_arrays(header, arrays), info
-    except (ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise XGBoostError(f"Cannot load the matrix in {os.fspath(path)}: {error}.") from None
+        with zipfile.ZipFile(file := os.path.expanduser(path)) as archive:
+            members = archive.infolist()
+            n_bytes = sum(max(own.file_size, own.compress_size) for own in members)
+            require(n_bytes <= os.path.getsize(file), "its parts are compressed, or larger than it")
+            arrays = {m.filename.removesuffix(".npy"): _read_array(archive, m) for m in members}
+        header = msgspec.json.decode(arrays[HEADER].tobytes(), type=Header)
+        require(header.format == FORMAT, "it was saved by a newer tallyboost")
+        info = {key: arrays.pop(f"info {key}") for key in ARGUMENTS if f"info {key}" in arrays}
+        strays = [key for key in arrays if key.startswith("info")]
+        strays += header.lists.keys() - {"feature_names", "feature_types"}
+        require(not strays, f"it has the unknown parts {strays}")
+        return from_arrays(header, arrays), info | header.lists
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise XGBoostError(f"Cannot load the matrix in {os.fspath(path)}: {cause}.") from None

@@ -12,22 +12,34 @@ from tallyboost.backends.cpu.loader import bind
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array, Int, at
 from tallyboost.tables.arrays import COARSE, as_numbers, compact, is_finer_than_float32
-from tallyboost.tables.base import Rows, Table
+from tallyboost.tables.base import Rows, Table, check_shape
 
 BATCH_ENTRIES = 1 << 22
 
 
+def _checked(data: Any) -> Any:
+    """Rebuilt around the same arrays, since its own flags may be stale."""
+    if data.format == "coo":
+        return type(data)((data.data, (data.row, data.col)), shape=data.shape)
+    if data.format not in ("csr", "csc", "bsr"):
+        data = data.tocsr()
+    edges = np.asarray(data.indptr)
+    # SciPy's own check of this overflows, and is skipped if the last is not positive.
+    if edges.ndim != 1 or edges.dtype.kind not in "iu" or (edges[1:] < edges[:-1]).any():
+        raise ValueError("indptr must list whole numbers that never decrease")
+    data = type(data)((data.data, data.indices, edges), shape=data.shape)
+    data.check_format()
+    return data
+
+
 def _canonical(data: Any) -> Any:
     """Checked, sorted and with duplicates summed. The user's matrix is never changed."""
-    if not scipy.sparse.issparse(data) or data.ndim != 2 or not 0 < data.shape[1] < 2**31:
+    if not scipy.sparse.issparse(data) or data.ndim != 2:
         raise XGBoostError(f"data must be a SciPy matrix of rows by columns, not {data!r}.")
-    try:  # rebuilt around the same arrays, since its own flags may be stale
-        if data.format in ("csr", "csc"):
-            data = type(data)((data.data, data.indices, data.indptr), shape=data.shape)
-            data.check_format()
-        elif data.format == "coo":
-            data = type(data)((data.data, (data.row, data.col)), shape=data.shape)
-    except ValueError as error:
+    check_shape(data.shape)
+    try:
+        data = _checked(data)
+    except (ValueError, TypeError, OverflowError) as error:
         raise XGBoostError(f"data is not a sound {data.format} matrix: {error}") from None
     matrix = data.tocsr()
     if not matrix.has_canonical_format:
