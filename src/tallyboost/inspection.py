@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from tallyboost import extras
 from tallyboost.boosting import configuration
 from tallyboost.boosting.state import State
 from tallyboost.errors import XGBoostError
@@ -77,8 +78,7 @@ class Inspection:
         model, features = self._described(fmap)
         if model.linear is not None:
             raise XGBoostError("trees_to_dataframe is not defined for gblinear: it has no trees.")
-        if not importlib.util.find_spec("pandas"):
-            raise ImportError("trees_to_dataframe needs pandas: install tallyboost[pandas].")
+        extras.require("pandas", "trees_to_dataframe", "pandas")
         return description.node_table(model, features)
 
     def get_split_value_histogram(

@@ -166,4 +166,4 @@ def test_optuna_tunes_in_threads_and_prunes_through_a_callback():
 def test_without_scikit_learn_the_error_names_the_extra():
     script = "import sys; sys.modules['sklearn'] = None; from tallyboost import XGBRegressor"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "need the `scikit-learn` extra" in result.stderr
+    assert "from the `scikit-learn` extra" in result.stderr

@@ -346,7 +346,7 @@ def test_a_bad_libsvm_line_is_named(write, line, message):
 @pytest.mark.parametrize("package", ["pyarrow", "duckdb"])
 def test_a_missing_package_names_the_extra(write, monkeypatch, package):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(XGBoostError, match=rf"needs {package}.*\[files\]"):
+    with pytest.raises(XGBoostError, match=rf"needs {package}, from the `files` extra"):
         read_table(write(CLEAN))
 
 

@@ -1,12 +1,9 @@
 """XGBoost's scikit-learn estimators."""
 
-try:
-    import sklearn.base  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ImportError(
-        "The estimators need the `scikit-learn` extra: pip install 'tallyboost[scikit-learn]'.",
-        name="sklearn",
-    ) from error
+# ruff: noqa: E402
+from tallyboost import extras
+
+extras.require("sklearn.base", "An estimator", "scikit-learn")
 
 from tallyboost.sklearn.classifier import XGBClassifier
 from tallyboost.sklearn.forests import XGBRFClassifier, XGBRFRegressor

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyboost import extras
 from tallyboost.errors import XGBoostError
 from tallyboost.matrix import DMatrix
 from tallyboost.pages.dataset import Dataset
@@ -76,11 +77,8 @@ def _plain_folds(
 
 
 def _stratifier(nfold: int, shuffle: bool, seed: int) -> Any:
-    try:
-        from sklearn.model_selection import StratifiedKFold
-    except ImportError:
-        raise XGBoostError("stratified=True needs the `scikit-learn` extra.") from None
-    return StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
+    splitters = extras.require("sklearn.model_selection", "stratified=True", "scikit-learn")
+    return splitters.StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
 
 
 def make_folds(

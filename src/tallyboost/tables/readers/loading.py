@@ -1,11 +1,10 @@
 """Hands a source's files to the reader of their format, imported only then."""
 
-import importlib
 import os
 from collections.abc import Collection
 from pathlib import Path
 
-from tallyboost.errors import XGBoostError
+from tallyboost import extras
 from tallyboost.tables.readers.batches import WHOLE, Batches, Loaded
 from tallyboost.tables.readers.names import Names
 from tallyboost.tables.readers.sources import COMPRESSED, blaming, find_source
@@ -13,16 +12,6 @@ from tallyboost.tables.readers.sources import COMPRESSED, blaming, find_source
 TEXT_GROWTH = 6  # bytes of memory while reading, for each byte of text
 LEAST_COMPRESSION, PROBE_BYTES = 8, 1 << 22
 MOST_SAMPLED = 16  # files whose contents `size_of` looks at
-
-
-def _require(package: str, path: str) -> None:
-    try:
-        importlib.import_module(package)
-    except ImportError as error:
-        raise XGBoostError(
-            f"Reading {path} needs {package}, from the `files` extra: "
-            "pip install '.[files]' in tallyboost's source folder."
-        ) from error
 
 
 def stream_table(
@@ -42,13 +31,13 @@ def stream_table(
     that the files lack are ignored, and so is their letter case.
     """
     found = find_source(source)
-    _require("pyarrow", found.name)
+    extras.require("pyarrow", f"Reading {found.name}", "files")
     if found.format == "libsvm":
         from tallyboost.tables.readers.libsvm import LibsvmBatches
 
         return LibsvmBatches(found, batch_bytes)
     if found.format == "csv":
-        _require("duckdb", found.name)
+        extras.require("duckdb", f"Reading {found.name}", "files")
     from tallyboost.tables.readers.assembly import TableBatches
 
     named = columns is not None and found.options.header
@@ -81,7 +70,7 @@ def size_of(source: str | os.PathLike[str]) -> int:
     """A cheap and generous estimate of the bytes that `read_table` would take."""
     found = find_source(source)
     sizes = {file: size for file, (size, _) in found.stamps.items()}
-    _require("pyarrow", found.name)
+    extras.require("pyarrow", f"Reading {found.name}", "files")
     if found.format in ("csv", "libsvm"):
         packed = [file for file in sizes if file.suffix.lower() in COMPRESSED]
         ratio = _compression(max(packed, key=sizes.__getitem__)) if packed else 1
