@@ -30,7 +30,7 @@ def race(name, calls, tolerance):
     found, times = [], [[] for _ in calls]
     for turn in range(4):
         for call, own in zip(calls, times, strict=True):
-            if turn > 0 and sum(own) > 1:
+            if turn > (call is calls[0]) and own[-1] > 0.3:  # our first call may compile
                 continue
             time.sleep(0.01)  # for the other library's threads to stop spinning
             count = 1 if turn < 2 else int(np.clip(0.02 / own[-1], 1, 500))

@@ -1,5 +1,6 @@
 """What the trainer asks of a device."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, MutableSequence
@@ -138,7 +139,22 @@ class Backend(ABC):
 
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
         """Notes the kernels that `steps` would launch, and returns a cheap way to run them."""
-        return self._replayer(self._note(steps))
+        parts: list[Callable[[], None]] = []
+        for is_on_host, run in itertools.groupby(self._note(steps), callable):
+            parts += run if is_on_host else [self._replayer(list(run))]
+
+        def replay() -> None:
+            for part in parts:
+                part()
+
+        return parts[0] if len(parts) == 1 else replay
+
+    def on_host(self, step: Callable[[], None]) -> None:
+        """Calls a function that launches nothing, now or at this point of each replay."""
+        if self._recording is None:
+            step()
+        else:
+            self._recording.append(step)
 
     def record_reading(self, steps: Callable[[Array], None]) -> Callable[[Array], None]:
         """As `record`, for steps that take a flat float32 array. Each replay names another."""

@@ -76,7 +76,7 @@ class Grower(Runner):
         trees = trees_in(self.buffer, layout.capacity)
         self.growth = Growth(ground.bins, pool, trees, nodes, ground.rules, ground.round)
         self._tables = trees, nodes, ground.rules, ground.round
-        self._levels: dict[Hashable, tuple[Level, Level]] = {}
+        self._levels: dict[Hashable, tuple[Level, Level, Jobs]] = {}
         if not layout.fixed:
             self._planner = Planner(layout.n_trees, layout.capacity, layout.n_slots, layout.limits)
             self._stand_in = backend.empty(size, np.int32)
@@ -89,7 +89,7 @@ class Grower(Runner):
                     [root_jobs(trees), *fixed_schedule(trees, self.layout.limits.max_depth)]
                 ):
                     self._run_pass(
-                        stock, *self._level((trees, depth), trees, jobs), jobs, roots=depth == 0
+                        stock, *self._level((trees, depth), trees, jobs), roots=depth == 0
                     )
             else:
                 self._grow_by_plan(stock, trees)
@@ -105,23 +105,24 @@ class Grower(Runner):
         self._planner.begin(trees)
         while jobs is not None:
             key = trees, len(jobs), roots, jobs[:, SLOT].max() >= 0
-            level, fan = self._level(key, trees, jobs)
+            level, fan, slots = self._level(key, trees, jobs)
             backend.write(level.jobs, jobs)
             if fan is not level:
                 backend.write(fan.jobs, self._fan_of(jobs))
-            steps = functools.partial(self._run_pass, stock, level, fan, jobs, roots=roots)
+            steps = functools.partial(self._run_pass, stock, level, fan, slots, roots=roots)
             self.repeat(key, steps, stock.is_lasting)
             jobs, roots = self._planner.next_jobs(backend.to_host(self.buffer[:2])), False
 
-    def _run_pass(self, stock: Stock, level: Level, fan: Level, jobs: Jobs, *, roots: bool) -> None:
+    def _run_pass(
+        self, stock: Stock, level: Level, fan: Level, slots: Jobs, *, roots: bool
+    ) -> None:
         ground, growth, backend = self.ground, self.growth, self.backend
         self._open(level, fan)
-        slots = self._fan_of(jobs)[:, SLOT]
         if slots.max() < 0:
             return
         for index, (page, work) in enumerate(zip(stock.pages(), stock.works, strict=True)):
             backend.accumulate(page, work, level, fan, growth, roots=roots, first=index == 0)
-        self.allreduce(growth.pool, slots[slots >= 0])
+        self.allreduce(growth.pool, slots)
         if roots:
             backend.each_team(make_root, len(slots), fan, growth.pool, growth.bins, *self._tables)
         if level.draws.shape[1] > 0:
@@ -160,7 +161,9 @@ class Grower(Runner):
         shape = len(level.nodes), self.layout.n_sort_keys
         return self.backend.scratch("sort keys", shape, np.int64)
 
-    def _level(self, key: Hashable, trees: range, jobs: Jobs) -> tuple[Level, Level]:
+    def _level(self, key: Hashable, trees: range, jobs: Jobs) -> tuple[Level, Level, Jobs]:
+        """Also the host's list of the slots that it builds, which a replay reads afresh."""
+        slots = self._fan_of(jobs)[:, SLOT]
         if key not in self._levels:
             backend, columns, n_items = self.backend, self.ground.columns, 2 * len(jobs)
             n_features = len(columns.weights) if jobs[:, SLOT].max() >= 0 else 0
@@ -180,5 +183,6 @@ class Grower(Runner):
                     nodes=backend.scratch("fanned nodes", (n_items * width,), np.int32),
                     n_trees=width,
                 )
-            self._levels[key] = level, fan
+            self._levels[key] = level, fan, slots.copy()
+        self._levels[key][2][...] = slots
         return self._levels[key]

@@ -155,11 +155,14 @@ class Lineup:
         for values, places in zip(pages, self._places, strict=True):
             self.backend.each(sorting.to_place, *values.shape, values, places, lined_up)
         if self._shares_rows:
-            host = self.backend.to_host(lined_up)
-            sent = np.hstack(self.communicator.allgather(host[:, self._sent]))
-            host[:, self._guests] = sent[:, self._wanted]
-            self.backend.write(lined_up, host)
+            self.backend.on_host(functools.partial(self._trade, lined_up))
         return lined_up.reshape(-1)
+
+    def _trade(self, lined_up: Array) -> None:
+        host = self.backend.to_host(lined_up)
+        sent = np.hstack(self.communicator.allgather(host[:, self._sent]))
+        host[:, self._guests] = sent[:, self._wanted]
+        self.backend.write(lined_up, host)
 
     def deliver(self, pairs: list[Array], formula: Callable[..., None], *arguments: Any) -> None:
         """Fills each page's pairs by a formula that writes them by place, to its last argument."""

@@ -1,6 +1,7 @@
-"""Repeats steps cheaply on one rank, and sums their results over several."""
+"""Repeats steps cheaply, and sums their results over the ranks."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,24 +17,28 @@ class Runner:
         self._recordings: dict[Hashable, Callable[[], None]] = {}
 
     def repeat(self, key: Hashable, steps: Callable[[], None], is_same: bool = True) -> None:
-        """Runs steps that are the same each time, from a recording unless ranks talk in between."""
-        if self.communicator.world_size > 1 or not is_same:
-            steps()
-            return
-        if key not in self._recordings:
+        """Runs steps from a recording, if they are the same each time."""
+        if is_same and key not in self._recordings:
             self._recordings[key] = self.backend.record(steps)
-        self._recordings[key]()
+        (self._recordings[key] if is_same else steps)()
 
     def forget(self, key: Hashable) -> None:
         self._recordings.pop(key, None)
 
     def allreduce(self, sums: Array, rows: NDArray[np.int32]) -> None:
-        """Replaces some rows of an array by their sums over the ranks."""
-        if self.communicator.on_gpus is not None and not isinstance(sums, np.ndarray):
-            self.backend.synchronize()
-            self.communicator.on_gpus.allreduce(sums, rows)
-        elif self.communicator.world_size > 1:
-            span, rows = sums[int(rows.min()) : int(rows.max()) + 1], rows - rows.min()
-            block = self.backend.to_host(span)
-            block[rows] = self.communicator.allreduce(block[rows])
-            self.backend.write(span, block)
+        """Replaces some rows of an array by their sums over the ranks. Negative rows are none."""
+        if self.communicator.world_size > 1 or self.communicator.on_gpus is not None:
+            self.backend.on_host(partial(_sum_rows, self.backend, self.communicator, sums, rows))
+
+
+def _sum_rows(backend: Backend, ranks: Communicator, sums: Array, rows: NDArray[np.int32]) -> None:
+    rows = rows[rows >= 0]
+    if isinstance(sums, np.ndarray):
+        ranks.sum_rows(sums, rows)
+    elif ranks.on_gpus is not None:
+        backend.synchronize()
+        ranks.on_gpus.allreduce(sums, rows)
+    else:
+        span = sums[int(rows.min()) : int(rows.max()) + 1]
+        ranks.sum_rows(block := backend.to_host(span), rows - rows.min())
+        backend.write(span, block)

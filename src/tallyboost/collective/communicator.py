@@ -26,6 +26,10 @@ class Communicator:
         """The element-wise sum over ranks."""
         return np.sum(self.allgather(sums.copy()), axis=0)
 
+    def sum_rows(self, sums: NDArray[np.int64], rows: NDArray[np.int32]) -> None:
+        """Replaces some rows of an array by their sums over ranks."""
+        sums[rows] = self.allreduce(sums[rows])
+
     def show(self, text: str) -> None:
         """Prints where the user will see it."""
         print(text, end="", flush=True)

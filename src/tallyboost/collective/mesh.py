@@ -21,7 +21,7 @@ from tallyboost.collective.communicator import Communicator, Item
 from tallyboost.errors import XGBoostError
 
 WHOLE_BYTES = 1 << 15  # a sum this small is traded whole, in half the steps
-Message = list[NDArray[Any]]  # flat arrays, which nobody changes once they are sent
+Message = list[NDArray[Any]]  # flat arrays, which nobody changes until they have arrived
 
 
 def _added(own: Message, other: Message) -> Message:
@@ -56,11 +56,17 @@ class Mesh(Communicator, ABC):
         return [items[rank] for rank in range(self.world_size)]
 
     def allreduce(self, sums: NDArray[np.int64]) -> NDArray[np.int64]:
-        self._call = f"allreduce of {sums.size} values"
-        own = np.array(sums, np.int64, order="C").reshape(-1)
+        return self._sum(np.array(sums, np.int64, order="C")).copy()
+
+    def sum_rows(self, sums: NDArray[np.int64], rows: NDArray[np.int32]) -> None:
+        sums[rows] = self._sum(sums.take(rows, axis=0))
+
+    def _sum(self, own: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Uses up `own`. The result must stay as it is, since it may be on its way to a peer."""
+        self._call = f"allreduce of {own.size} values"
         way = self._whole if own.nbytes <= WHOLE_BYTES else self._by_halves
-        (total,) = self.run(self._among_all([own], _added, way))
-        return total.view(np.int64).reshape(sums.shape).copy()
+        (total,) = self.run(self._among_all([own.reshape(-1)], _added, way))
+        return total.view(np.int64).reshape(own.shape)
 
     @property
     def _n_paired(self) -> int:
@@ -104,10 +110,11 @@ class Mesh(Communicator, ABC):
         return own
 
     async def _by_halves(self, own: Message, merge: Any, bit: int = 1) -> Message:
-        if bit == self._n_paired:
-            return own
-        middle, order = len(own[0]) // 2, -1 if self.rank & bit else 1
-        kept, given = (own[0][:middle], own[0][middle:])[::order]
-        done = await self._by_halves(merge([kept], await self._trade(bit, [given])), merge, 2 * bit)
-        (other,) = await self._trade(bit, done)
-        return [np.concatenate([done[0], other.view(np.int64)][::order])]
+        """In place. A peer has read the half that it was given by the time it sends it back."""
+        if bit < self._n_paired:
+            middle, order = len(own[0]) // 2, -1 if self.rank & bit else 1
+            kept, given = (own[0][:middle], own[0][middle:])[::order]
+            kept += (await self._trade(bit, [given]))[0].view(np.int64)
+            await self._by_halves([kept], merge, 2 * bit)
+            given[...] = (await self._trade(bit, [kept]))[0].view(np.int64)
+        return own

@@ -2,7 +2,7 @@
 
 A lane keeps to one row, so its reads never clash with another's. With many rows each warp has a
 group, and all climb the same trees, which so stay in the first-level cache. With few rows, or wide
-ones, a group's warps take a *seat* each and share out the flights, and then add the leaves in order.
+ones, a group's warps take a *seat* each and share out the flights, then add the leaves in order.
 """
 
 import functools

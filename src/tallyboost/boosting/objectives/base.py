@@ -25,7 +25,7 @@ class Slope(NamedTuple):
     loss: Formula
     options: Array  # float32, on the backend: the loss's parameters and statistics
     prepare: Callable[[list[Array], Round], None] | None = None  # given each page's pairs
-    recordable: bool = True  # on one rank, `prepare` launches the same kernels and does no more
+    recordable: bool = True  # `prepare` takes the same steps each time
 
 
 def check_classes(label: Checked, n_classes: int) -> None:
