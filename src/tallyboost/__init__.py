@@ -1,6 +1,7 @@
 """Gradient-boosted trees with XGBoost's API, and the same model wherever it is trained."""
 
 import importlib.util
+import sys
 from typing import Any
 
 from tallyboost import callback, collective, interpret
@@ -29,7 +30,9 @@ _ON_FIRST_USE = {
 }
 _HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
 # `import *` and `help` fetch every name that is listed, so those of a missing extra are not.
-_LACKING = {module for module in ("dask", "sklearn") if not importlib.util.find_spec(module)}
+_LACKING = {
+    m for m in ("dask", "sklearn") if not (sys.modules.get(m) or importlib.util.find_spec(m))
+}
 
 __all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError", "train"]
 __all__ += ["DataIter", "DeviceQuantileDMatrix", "ExtMemQuantileDMatrix"]

@@ -19,9 +19,12 @@ class Features(NamedTuple):
     dates: Collection[str] | None  # None if the model does not say
 
 
+def value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
 def is_text(kind: pa.DataType) -> bool:
-    plain = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return plain in (pa.string(), pa.large_string(), pa.string_view())
+    return value_type(kind) in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _column(table: pa.Table, name: str, features: Features, origin: str) -> pa.ChunkedArray:

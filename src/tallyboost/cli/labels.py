@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tallyboost.boosting.objectives import find_objective
-from tallyboost.cli.features import is_text
+from tallyboost.cli.features import is_text, value_type
 from tallyboost.errors import XGBoostError
 from tallyboost.model.attributes import CLASSES
 
@@ -32,7 +32,7 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 def complete(column: pa.ChunkedArray, description: str) -> pa.ChunkedArray:
     """A label or weight column as plain numbers, truth values or text, with none missing."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    kind = value_type(column.type)
     if is_numeric(kind) and not pa.types.is_integer(kind):
         column = column.cast(kind).cast(pa.float64())
     elif is_numeric(kind) or kind == pa.bool_():
