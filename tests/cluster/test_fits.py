@@ -309,16 +309,12 @@ def test_workers_count_as_busy_until_their_client_vanishes(client, tmp_path):
             callbacks = on_rank_1(lambda _: started.touch())
             fit = asyncio.ensure_future(train(own, PARAMS, matrix, 10**6, callbacks=callbacks))
             assert await asyncio.to_thread(eventually, lambda: started.exists() and n_busy() == 3)
-            fit.cancel()
-            await asyncio.gather(fit, return_exceptions=True)
+        with pytest.raises(tb.dask.ClusterError, match="client is clos"):
+            await fit
 
     former = max(client.run(lease, 2).values())
     try:
-        with pytest.MonkeyPatch.context() as patch:  # the client leaves without a word
-            patch.setattr(
-                "tallyboost.dask.attempt.Attempt._stop", lambda *_, **__: asyncio.sleep(0)
-            )
-            asyncio.run(main())
+        asyncio.run(main())
         assert is_idle(client)
         assert eventually(lambda: n_busy() == 0)
     finally:

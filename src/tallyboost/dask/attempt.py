@@ -24,7 +24,7 @@ class Lost(Exception):
 
 
 class Silent(Exception):
-    """A worker that Dask still counts on, so that its partitions are not computed again."""
+    """A closed client, or a worker that Dask still counts on. No other attempt would succeed."""
 
 
 def _stand_in(key: str) -> None:
@@ -86,7 +86,7 @@ class Attempt:
                     task.result()
                 if not pending:
                     return [task.result() for task in tasks]
-                if gone := set(self._workers) - set(await self._client.scheduler.ncores()):
+                if gone := set(self._workers) - set(await self._call("ncores")):
                     raise Lost(f"the worker {min(gone)} left")
                 for worker, heard in self._heard.items():
                     if time.monotonic() - heard > SILENCE_SECONDS:
@@ -95,6 +95,13 @@ class Attempt:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _call(self, method: str, **arguments: Any) -> Any:
+        """One of the scheduler's."""
+        with contextlib.suppress(OSError):
+            if self._client.status == "running":
+                return await getattr(self._client.scheduler, method)(**arguments)
+        raise Lost("the connection to the scheduler broke")
 
     async def _enlist(self, worker: str, job: bytes, timeout: float) -> None:
         arguments = self._name, self._workers, timeout, job
@@ -108,9 +115,7 @@ class Attempt:
         known = self.checkpoint.n_rounds if self.checkpoint else 0
         message = {"op": rank.ASK, "name": self._name, "stop": stop}
         message["checkpoint_after"] = known if wants_checkpoint else None
-        replies = await self._client.scheduler.broadcast(
-            msg=message, workers=[worker], on_error="ignore"
-        )
+        replies = await self._call("broadcast", msg=message, workers=[worker], on_error="ignore")
         if replies.get(worker) is None:
             raise Lost(f"the worker {worker} left")
         report: rank.Report = pickle.loads(replies[worker])
@@ -139,8 +144,8 @@ class Attempt:
 
     async def _stop(self, wants_checkpoint: bool) -> None:
         """A rank that this does not reach stops when its lease runs out."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Lost, TimeoutError):
             async with asyncio.timeout(STOP_SECONDS):
-                alive = await self._client.scheduler.ncores()
+                alive = await self._call("ncores")
                 asks = [self._ask(w, True, wants_checkpoint) for w in self._workers if w in alive]
                 await asyncio.gather(*asks, return_exceptions=True)

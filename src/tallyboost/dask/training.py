@@ -66,27 +66,30 @@ class Fit:
         """What `finish` makes of the result, to be awaited if the client is asynchronous."""
 
         async def work() -> Any:
-            result = await self._run()
+            try:
+                result = await self._run()
+            finally:
+                self._matrices = []  # a lost attempt's traceback would keep their partitions
             return finish(result.booster, result.history)
 
         return partitions.sync(self._client, work)
 
     async def _run(self) -> Checkpoint:
-        n_failures, loss = 0, None
+        n_failures, loss = 0, ""
         while True:
             before = self._n_saved
             try:
-                return await self._attempt(is_first=loss is None)
+                return await self._attempt(is_first=not loss)
             except Lost as error:
-                n_failures, loss = 1 if self._n_saved > before else n_failures + 1, error
+                n_failures, loss = 1 if self._n_saved > before else n_failures + 1, str(error)
                 if n_failures > self._limits.retries:
                     reason = f"{loss}, and the {self._limits.retries} retries allowed are spent."
                     raise self._failure(reason) from None
                 await asyncio.sleep(0.2 * n_failures)  # for the scheduler to notice too
             except (Silent, partitions.Unavailable) as error:
-                raise self._failure(f"{loss}. {error}" if loss else str(error)) from None
+                raise self._failure(f"{loss}; {error}" if loss else str(error)) from None
             except Exception as error:
-                if loss is None:
+                if not loss:
                     raise
                 raise self._failure(f"{loss}, and resuming raised {error!r}.") from error
             finally:
@@ -99,8 +102,8 @@ class Fit:
     def _failure(self, reason: str) -> ClusterError:
         saved = self._checkpoint
         error = ClusterError(
-            f"Training cannot go on: {reason.rstrip('.')}. "
-            + (f"This error's `booster` has {saved.n_rounds} new rounds." if saved else "")
+            f"Training cannot go on: {reason.rstrip('.')}."
+            + (f" This error's `booster` has {saved.n_rounds} new rounds." if saved else "")
         )
         error.booster, error.history = (saved.booster, saved.history) if saved else (None, {})
         return error
@@ -119,6 +122,8 @@ class Fit:
                 matrix._release()
 
     async def _attempt(self, is_first: bool) -> Checkpoint:
+        if self._client.status != "running":
+            raise Silent(f"the client is {self._client.status}")
         sources = await self._sources(self._limits.seconds if is_first else PATIENCE, not is_first)
         if not (workers := list(await self._client.scheduler.ncores())):
             raise Lost("every worker left")
