@@ -13,7 +13,7 @@ import pytest
 import tallyboost as tb
 
 EFFORT = int(os.environ.get("TALLYBOOST_FUZZ", "1"))  # multiplies the number of damaged files
-WHOLE = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 7, 2**20, 2**24 - 1, 2**28, 2**31 - 1, 2**64]
+WHOLE = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 7, 2**20, 2**24 - 1, 2**28 + 1, 2**31 - 1, 2**64]
 REAL = [0.5, -1e-45, 3e38, -3e38, 1e308, np.inf, -np.inf, np.nan]
 ODD = [None, True, "", "x", "\ud800", [], {}, [[]], [[1], [2]], [None], {"a": "1"}]
 

@@ -5,7 +5,7 @@ import pytest
 from support import fit, host, make_table
 
 import tallyboost as tb
-from tallyboost import matrix as matrix_module
+from tallyboost.matrix import quantile
 
 DATA, LABEL = make_table(200, 4, levels=8)
 
@@ -82,8 +82,8 @@ def test_a_matrix_does_not_follow_later_changes_to_the_arrays(kind):
 
 
 def test_a_large_host_array_is_binned_on_the_device_that_trains(device, monkeypatch):
-    monkeypatch.setattr(matrix_module, "WAIT_CELLS", 100)
-    monkeypatch.setattr(matrix_module, "cuda_is_installed", lambda: True)
+    monkeypatch.setattr(quantile, "WAIT_CELLS", 100)
+    monkeypatch.setattr(quantile, "cuda_is_installed", lambda: True)
     data = DATA.copy()
     used, spoiled = tb.QuantileDMatrix(data, LABEL), tb.QuantileDMatrix(data, LABEL)
     at_once = tb.QuantileDMatrix(data, LABEL, device=device)

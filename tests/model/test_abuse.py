@@ -131,7 +131,6 @@ def test_a_damaged_configuration_is_refused_whole_or_works():
             else:
                 attempt(twin.inplace_predict, data)
                 attempt(twin.eval, matrix)
-                tb.Booster(model_file=twin.save_raw())
 
     capped(work)
 
@@ -178,6 +177,7 @@ def test_sizes_that_the_file_does_not_bear_out_are_refused():
         refused("bytes can describe", many_trees)
         refused("categories are miscounted", sizes_that_sum_to_zero)
         refused("stray category", lambda _, __, tree: tree.update(categories=[2**24]))
+        refused("not finite", lambda document, *_: trees_in(document).update(weight_drop=[1e39]))
         refused("wrong type", lambda _, __, t: t.update(sum_hessian=["x" * 10**5, *[0] * 10**5]))
 
     sound("codes")

@@ -149,6 +149,12 @@ def test_an_unsound_sparse_matrix_is_refused_everywhere():
     capped(work)
 
 
+def test_big_endian_categories_are_saved_by_value():
+    frames = [{"x": np.array([5, 700] * 20, kind)} for kind in (">i4", "<i4")]
+    models = [tb.train({}, tb.DMatrix(own, LABEL, feature_types=["c"]), 1) for own in frames]
+    assert models[0].save_raw() == models[1].save_raw()
+
+
 def test_more_label_columns_than_a_model_can_have_are_refused():
     with pytest.raises(tb.XGBoostError, match="the limit is 1048576"):
         tb.DMatrix(DATA[:1], np.zeros((1, 2**20 + 1), np.float32))

@@ -11,11 +11,11 @@ from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import FLOAT_MAX
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.forest import Forest
+from tallyboost.model.schema import FEATURE_TYPES
 from tallyboost.model.schema_format import shifted_splits
 
 FilePath = str | os.PathLike[str]
 IMPORTANCE_TYPES = "weight", "gain", "cover", "total_gain", "total_cover"
-FEATURE_TYPES = "q", "float", "int", "i", "c"
 
 
 class Features(NamedTuple):

@@ -134,6 +134,7 @@ def read_forest(stored: Trees, n_features: int, n_targets: int) -> Forest:
     vectors = [_read_vectors(tree, n_targets) for tree in stored.trees if _has_vectors(tree)]
     scales, drops = np.ones(n_trees, np.float32), stored.weight_drop
     require(len(drops) <= n_trees, "its weight_drop is miscounted")
+    require(np.isfinite(drops).all(), "its weight_drop is not finite")
     scales[: len(drops)] = drops
     return Forest(
         np.concatenate([EMPTY.nodes, *trees]), members, sizes, targets, rounds, scales,

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+FEATURE_TYPES = "q", "float", "int", "i", "c"
+
 
 class Categories(NamedTuple):
     values: NDArray[Any] | None  # by code: integers, or strings as objects. None for bare codes

@@ -83,6 +83,7 @@ def write_categories(schema: Schema) -> dict[str, Any]:
             offsets = np.cumsum([0, *map(len, texts)] if texts else [], dtype=np.int32)
             columns.append({"offsets": offsets, "utf8_bytes": np.frombuffer(b"".join(texts), "u1")})
         else:
+            values = values.astype(values.dtype.newbyteorder("="))
             code = next(code for code, dtype in _INTEGERS.items() if dtype == values.dtype)
             signed = values if values.itemsize == 1 else values.view(f"i{values.itemsize}")
             columns.append({"type": code, "values": signed})

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from tallyboost.errors import XGBoostError
 from tallyboost.model.checks import MAX_TARGETS
+from tallyboost.model.schema import FEATURE_TYPES
 from tallyboost.tables.arrays import as_float32, as_numbers, to_numpy
 from tallyboost.tables.queries import Queries, from_ids, from_sizes
 
 Floats = NDArray[np.float32]
-TYPES = ("q", "float", "int", "i", "c")
 
 
 class Checked(NamedTuple):
@@ -127,8 +127,8 @@ def check_types(kinds: Sequence[str] | str | None, n_columns: int | None) -> lis
     if n_columns is not None and len(kinds) != n_columns:
         raise XGBoostError(f"There are {len(kinds)} feature_types for {n_columns} columns.")
     for kind in kinds:
-        if kind not in TYPES:
-            raise XGBoostError(f"feature_types has {kind!r}, which is not one of {TYPES}.")
+        if kind not in FEATURE_TYPES:
+            raise XGBoostError(f"feature_types has {kind!r}, which is not one of {FEATURE_TYPES}.")
     return [str(kind) for kind in kinds]
 
 

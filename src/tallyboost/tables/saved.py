@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from tallyboost.errors import XGBoostError
 from tallyboost.files import replace_file
 from tallyboost.model.checks import require
+from tallyboost.model.schema import FEATURE_TYPES
 from tallyboost.tables.arrays import to_numpy
 from tallyboost.tables.base import Table
 from tallyboost.tables.dense import DenseTable
 from tallyboost.tables.frames import Column, FrameTable
-from tallyboost.tables.info import ARGUMENTS, TYPES
+from tallyboost.tables.info import ARGUMENTS
 
 FORMAT = 1
 HEADER = "tallyboost-matrix"
@@ -83,13 +84,13 @@ def _column(
     is_column = values.ndim == 1 and values.dtype.kind in ("biuf" if dictionary is None else "iu")
     require(is_column, f"column {index} is not a column of numbers")
     require(
-        kind in TYPES and (kind == "c") >= (dictionary is not None),
+        kind in FEATURE_TYPES and (kind == "c") >= (dictionary is not None),
         f"column {index} has the type {kind!r}",
     )
     if dictionary is not None:
         is_plain = dictionary.ndim == 1 and (text is not None or dictionary.dtype.kind in "iu")
         require(is_plain, f"the categories of column {index} are neither integers nor text")
-        is_coded = ((values >= -1) & (values < max(len(dictionary), 1))).all()
+        is_coded = values.min(initial=0) >= -1 and values.max(initial=0) < max(len(dictionary), 1)
         require(is_coded, f"column {index} has stray category codes")
     return Column(values, kind, dictionary, is_declared)
 

@@ -1,71 +1,29 @@
-"""`DMatrix` and `QuantileDMatrix`: a table with its labels and weights."""
+"""`DMatrix`: a table's values, with its labels and weights."""
 
-import contextlib
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost import params
-from tallyboost.backends.devices import cuda_is_installed, open_backend
 from tallyboost.categories import Categories
 from tallyboost.errors import XGBoostError
+from tallyboost.matrix.arguments import (
+    FeatureTypes,
+    budget_for,
+    check_categories,
+    info_among,
+    removing_after_error,
+)
 from tallyboost.pages.dataset import Dataset, QuantileDataset
-from tallyboost.storage.budget import Budget, parse_size
 from tallyboost.tables import info
 from tallyboost.tables.base import Table
 from tallyboost.tables.sample import sketch_rows
 from tallyboost.tables.saved import save_table
-from tallyboost.tables.sources import DataIter, open_source
-
-WAIT_CELLS = 1 << 24  # below this, the CPU has binned a table before a GPU could have received it
-FeatureTypes = Sequence[str] | Categories | None
-
-
-def warn_if_retired(max_quantile_batches: int | None) -> None:
-    if max_quantile_batches is not None:
-        params.Params().warn("max_quantile_batches is not used; XGBoost has retired it too.")
-
-
-def _info_among(arguments: dict[str, Any]) -> dict[str, Any]:
-    if arguments.get("data_split_mode", 0) != 0:
-        raise XGBoostError("data_split_mode must be 0: ranks share a table by rows, not columns.")
-    warn_if_retired(arguments.get("max_quantile_batches"))
-    given = {key: arguments[key] for key in info.ARGUMENTS}
-    if isinstance(given["feature_types"], Categories):
-        given["feature_types"] = given["feature_types"].feature_types
-    return given
-
-
-def _budget_for(data: Any, limit: Any, prefix: Any, host_ratio: float | None = None) -> Budget:
-    limit = None if limit is None else parse_size(limit)
-    if host_ratio is not None and not 0 <= host_ratio <= 1:
-        raise XGBoostError(f"cache_host_ratio must be from 0 to 1, not {host_ratio}.")
-    if not isinstance(data, DataIter):
-        return Budget(limit, prefix, host_ratio=host_ratio)
-    if not hasattr(data, "on_host"):
-        raise XGBoostError(f"{type(data).__name__}.__init__ must call super().__init__().")
-    prefix = prefix or data.cache_prefix
-    return Budget(limit, prefix, data.on_host, host_ratio, data.min_cache_page_bytes)
-
-
-@contextlib.contextmanager
-def _removing_after_error(budget: Budget) -> Iterator[None]:
-    """A traceback would keep the cache files alive."""
-    try:
-        yield
-    except BaseException:
-        budget.close()
-        raise
-
-
-def _check_categories(table: Table, enable_categorical: bool) -> None:
-    if not enable_categorical and "c" in (table.types or ()):
-        name = table.name_of((table.types or []).index("c"))
-        raise XGBoostError(f"Column {name} is categorical, but enable_categorical is False.")
+from tallyboost.tables.sources import open_source
 
 
 class DMatrix:
@@ -106,13 +64,13 @@ class DMatrix:
         memory_limit: int | str | None = None,
         cache_prefix: str | os.PathLike[str] | None = None,
     ) -> None:
-        given, n_threads = _info_among(locals()), params.check("nthread", nthread or 0)
-        with _removing_after_error(budget := _budget_for(data, memory_limit, cache_prefix)):
+        given, n_threads = info_among(locals()), params.check("nthread", nthread or 0)
+        with removing_after_error(budget := budget_for(data, memory_limit, cache_prefix)):
             n_sampled = sketch_rows(Dataset.max_bin)
             table, _ = open_source(
                 data, missing, given, budget, n_threads, n_sampled=n_sampled, copies=True
             )
-            _check_categories(table, enable_categorical)
+            check_categories(table, enable_categorical)
             self._hold(Dataset(table, n_threads, budget), given)
 
     def close(self) -> None:
@@ -150,7 +108,7 @@ class DMatrix:
         feature_weights: Any = None,
     ) -> None:
         """Replaces what is given, or clears it if empty. If any is refused, nothing changes."""
-        given, dataset = _info_among(locals()), self._dataset
+        given, dataset = info_among(locals()), self._dataset
         new = info.updated(dataset.info, given, dataset.n_rows, dataset.n_columns)
         if isinstance(dataset, QuantileDataset) and feature_types is not None:
             asked = {index for index, kind in enumerate(new.feature_types or ()) if kind == "c"}
@@ -271,87 +229,3 @@ class DMatrix:
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Writes a file that `DMatrix(fname)` reads back. It is not XGBoost's binary format."""
         save_table(fname, self._raw_table("save"), info.as_arguments(self._dataset.info))
-
-
-class QuantileDMatrix(DMatrix):
-    """A table's bins alone, in two bytes a cell. Takes the arguments of `DMatrix`, and:
-
-    `max_bin` (256 by default), or `ref`, the training matrix whose cuts a validation or test matrix
-    must share. `device` bins the table there and then. Without it a GPU table is binned on its GPU
-    and a host table on the CPU, except that where CUDA is installed a large host table waits for
-    its first use and is binned on that device; it must not change meanwhile.
-
-    Bins that do not fit in free memory or under `memory_limit` go to the host, or to disk.
-    `cache_host_ratio` is the least share of them to keep off a GPU.
-    """
-
-    def __init__(
-        self,
-        data: Any,
-        label: Any = None,
-        weight: Any = None,
-        base_margin: Any = None,
-        missing: float | None = None,
-        silent: bool = False,
-        feature_names: Sequence[str] | None = None,
-        feature_types: FeatureTypes = None,
-        nthread: int | None = None,
-        max_bin: int | None = None,
-        ref: DMatrix | None = None,
-        group: Any = None,
-        qid: Any = None,
-        label_lower_bound: Any = None,
-        label_upper_bound: Any = None,
-        feature_weights: Any = None,
-        enable_categorical: bool = True,
-        max_quantile_batches: int | None = None,
-        data_split_mode: int = 0,
-        device: str | None = None,
-        memory_limit: int | str | None = None,
-        cache_prefix: str | os.PathLike[str] | None = None,
-        cache_host_ratio: float | None = None,
-    ) -> None:
-        given, n_threads = _info_among(locals()), params.check("nthread", nthread or 0)
-        if ref is not None and not isinstance(ref, DMatrix):
-            raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
-        reference = None if ref is None else ref._dataset
-        max_bin = params.check(
-            "max_bin", (reference or Dataset).max_bin if max_bin is None else max_bin
-        )
-        where = device and params.Params(device=params.check("device", device)).wanted_device
-        budget = _budget_for(data, memory_limit, cache_prefix, cache_host_ratio)
-        with _removing_after_error(budget):
-            n_sampled = 0 if reference else sketch_rows(max_bin)
-            table, reopen = open_source(
-                data, missing, given, budget, n_threads, n_sampled=n_sampled
-            )
-            _check_categories(table, enable_categorical)
-            dataset = QuantileDataset(table, n_threads, budget, max_bin, reopen)
-            self._hold(dataset, given)
-            may_wait = table.device == "cpu" and not dataset.is_streamed and cuda_is_installed()
-            if where is None and not (may_wait and table.n_stored >= WAIT_CELLS):
-                where = table.device
-            dataset.quantize(reference, open_backend(where, n_threads) if where else None)
-
-
-class ExtMemQuantileDMatrix(QuantileDMatrix):
-    """A `QuantileDMatrix` from an iterator, with XGBoost's arguments for external memory."""
-
-    def __init__(
-        self,
-        data: DataIter,
-        missing: float | None = None,
-        nthread: int | None = None,
-        max_bin: int | None = None,
-        ref: DMatrix | None = None,
-        enable_categorical: bool = True,
-        max_quantile_batches: int | None = None,
-        cache_host_ratio: float | None = None,
-        device: str | None = None,
-        memory_limit: int | str | None = None,
-    ) -> None:
-        given = {name: own for name, own in locals().items() if name not in ("self", "__class__")}
-        super().__init__(**given)
-
-
-DeviceQuantileDMatrix = QuantileDMatrix
