@@ -59,6 +59,8 @@ class Backend(ABC):
     """Of the host."""
     n_teams: int
     """How many items of `each_team` keep the device busy."""
+    shares_tallies = False
+    """Whether several teams may `tally` into one element."""
 
     def __init__(self) -> None:
         self._recording: list[Any] | None = None
@@ -140,8 +142,9 @@ class Backend(ABC):
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
         """Notes the kernels that `steps` would launch, and returns a cheap way to run them."""
         parts: list[Callable[[], None]] = []
-        for is_on_host, run in itertools.groupby(self._note(steps), callable):
-            parts += run if is_on_host else [self._replayer(list(run))]
+        for is_on_host, group in itertools.groupby(self._note(steps), callable):
+            run = list(group)
+            parts += run if is_on_host else [self._replayer(run)]
 
         def replay() -> None:
             for part in parts:

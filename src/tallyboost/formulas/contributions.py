@@ -9,9 +9,9 @@ from typing import Any
 from tallyboost.formulas.binning import decoded_at, value_at
 from tallyboost.formulas.bundles import Walk
 from tallyboost.formulas.linear import finite
-from tallyboost.formulas.primitives import Array, Int, Real, at, compiled, f32, fma, i64, load_four
+from tallyboost.formulas.primitives import Array, Int, Real, at, compiled, f32, f64, i64, load_four
 from tallyboost.formulas.routing import step_down
-from tallyboost.formulas.shapley import LANES, Bands, Grove, Paths
+from tallyboost.formulas.shapley import LANES, Bands, Paths
 
 
 @compiled
@@ -35,10 +35,11 @@ load_values, load_codes = _loader(value_at), _loader(decoded_at)
 
 
 @compiled
-def _total(bands: Bands, n_strands: Int, cell: Int, row: Int) -> Real:
-    total, first = f32(0), row // LANES * n_strands
-    for item in range(first, first + n_strands):
-        total += bands.cells[at((item * bands.n_cells + cell) * LANES + row % LANES)]
+def _total(bands: Bands, cell: Int, row: Int) -> Int:
+    index = (row // LANES * bands.n_copies * bands.n_cells + cell) * LANES + row % LANES
+    total = bands.cells[at(index)]
+    for copy in range(1, bands.n_copies):
+        total += bands.cells[at(index + copy * bands.n_cells * LANES)]
     return total
 
 
@@ -50,16 +51,19 @@ def _add_own(result: Array, row: Int, target: Int, feature: Int, value: Real) ->
 
 
 @compiled
-def add_cells(place: Int, row: Int, grove: Grove, bands: Bands, used: Array, result: Array) -> None:
-    """Two features share their interaction equally."""
-    feature, own = i64(used[at(place)]), _total(bands, grove.n_strands, place, row)
+def write_cells(
+    place: Int, row: Int, target: Int, unit: Real, bands: Bands, used: Array, result: Array
+) -> None:
+    """Two features share their interaction equally. `unit` is half of what a cell counts in."""
+    feature, own = i64(used[at(place)]), 2 * _total(bands, place, row)
+    line = feature if result.shape[2] > 1 else 0
     for other in range(bands.n_used if bands.n_cells > bands.n_used else 0):
         cell = i64(bands.pair_cells[at(place), at(other)])
         if cell > 0:
-            both = _total(bands, grove.n_strands, cell, row)
-            index = at(row), at(grove.target), at(feature), at(used[at(other)])
-            result[index], own = fma(both, f32(0.5), result[index]), fma(both, f32(-0.5), own)
-    _add_own(result, row, grove.target, feature, own)
+            both = _total(bands, cell, row)
+            result[at(row), at(target), at(line), at(used[at(other)])] = f32(f64(both) * unit)
+            own -= both
+    result[at(row), at(target), at(line), at(feature)] = f32(f64(own) * unit)
 
 
 @compiled

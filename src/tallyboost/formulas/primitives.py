@@ -72,6 +72,10 @@ def atomic_add(array: Array, index: Int, value: Int) -> Int:
     """Adds to one element of a flat int64 array and returns what it held."""
 
 
+def tally(array: Array, index: Int, value: Int) -> None:
+    """As `atomic_add` on a backend that `shares_tallies`, and elsewhere a plain, quick addition."""
+
+
 def atomic_max(array: Array, index: Int, value: Int) -> Int:
     """Raises one element of a flat int64 array to at least `value`."""
 

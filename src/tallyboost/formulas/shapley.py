@@ -10,7 +10,8 @@ leaves: the *product* is carried down, the leaves' *sum* is carried up, and each
 feature with a *rate* times that sum. Where a feature repeats, an edge's factor divides out the
 earlier one and its rate subtracts it. Two features interact by the product of their rates.
 
-Every row takes the same walk, so the loops over a band's lanes vectorise, or fill a warp.
+Every row takes the same walk, so the loops over a band's lanes vectorise, or fill a warp. Credits
+are summed as integers, so the bits do not depend on how trees are shared out.
 """
 
 from typing import Any, NamedTuple
@@ -23,18 +24,23 @@ from tallyboost.formulas.primitives import (
     at,
     bits_float,
     compiled,
+    double_bits,
     f32,
+    f64,
     float_bits,
     fma,
     i64,
     load_four,
+    tally,
     team_lane,
     team_size,
 )
 from tallyboost.formulas.routing import is_below, leaf_value, step_down
 
 LANES, POINTS = 64, 4  # rows in a band; Gauss points in one walk
-SUMS, STATES, LEVEL = 4 * LANES, 8 * LANES, 9 * LANES  # a level of the stack starts with products
+# A level of the stack starts with products. Its credits, of both edges of a split, are for pairs.
+SUMS, STATES, CREDITS, LEVEL = 4 * LANES, 8 * LANES, 9 * LANES, 13 * LANES
+ROUNDER, ROUNDER_BITS = 1.5 * 2.0**52, 0x4338 << 48  # adding it leaves an integer in the low bits
 LOST, LEFT, MET = f32(0), f32(1), f32(2)  # a row failed an earlier edge of the feature, this, none
 
 
@@ -54,19 +60,21 @@ class Grove(NamedTuple):
     table: Array  # int32 [walk, node, point, 4], flat: bits of factors if MET and LEFT; then rates
     rule: Array  # float64 [point, 2]: t and its weight
     target: int
-    n_strands: int  # teams that share a band, each with every so manyth tree
+    scale: float  # of the leaves, which makes credits large enough to round
 
 
 class Bands(NamedTuple):
-    """The first three are flat float32, and their last axis is the lane."""
+    """The first three are flat, and their last axis is the lane."""
 
-    values: Array  # [band, used feature]
-    stack: Array  # [band, strand, level]
-    cells: Array  # [band, strand, cell]: a cell for each used feature, then any for their pairs
+    values: Array  # float32 [band, used feature]
+    stack: Array  # float32 [band, strand, level]
+    cells: Array  # int64 [band, copy, cell]: one for each used feature, then any for their pairs
     pair_cells: Array  # int32 [used feature, used feature]: 0 for two that share no path
     n_used: int
     n_levels: int
     n_cells: int
+    n_strands: int  # teams that share a band, each with every so manyth tree
+    n_copies: int  # one, or one for each strand
 
 
 @compiled
@@ -138,61 +146,53 @@ def _open(stack: Array, own: Int, points: Any, share: Real) -> None:
 
 
 @compiled
-def _up(stack: Array, index: Int, point: Any, state: Real, leaf: Any, total: Real) -> Real:
-    """`leaf` is whether the edge ends in one, its share and its value."""
-    is_leaf, share, value = leaf
-    source = stack[at(index - LEVEL)] if is_leaf else stack[at(index + SUMS)]
-    factor = _factor(point, state, share) * value if is_leaf else f32(1)
-    stack[at(index - LEVEL + SUMS)] = fma(source, factor, stack[at(index - LEVEL + SUMS)])
-    return fma(source * factor, _rate(point, state), total)
+def _credit(bands: Bands, index: Int, credit: Real) -> None:
+    tally(bands.cells, at(index), double_bits(f64(credit) + ROUNDER) - ROUNDER_BITS)
 
 
 @compiled
-def _close(bands: Bands, own: Int, cell: Int, points: Any, leaf: Any) -> None:
+def _up(stack: Array, index: Int, point: Any, state: Real, edge: Any, total: Real) -> Real:
+    """`edge` is whether it ends in a leaf, its share, that leaf's value, and how many edges of its
+    split have their credits noted after it: none without pairs."""
+    is_leaf, share, value, n_noted = edge
+    source = stack[at(index - LEVEL)] if is_leaf else stack[at(index + SUMS)]
+    factor, rate = _factor(point, state, share) * value if is_leaf else f32(1), _rate(point, state)
+    stack[at(index - LEVEL + SUMS)] = fma(source, factor, stack[at(index - LEVEL + SUMS)])
+    if n_noted > 0:
+        noted = stack[at(index + CREDITS)]
+        stack[at(index + CREDITS)] = fma(source * factor, rate, noted if n_noted > 1 else f32(0))
+    return fma(source * factor, rate, total)
+
+
+@compiled
+def _close(bands: Bands, own: Int, cell: Int, points: Any, edge: Any) -> None:
     stack = bands.stack
     for lane in range(team_lane(), LANES, team_size()):
         state = stack[at(own + STATES + lane)]
-        total = _up(stack, own + lane, points[0], state, leaf, f32(0))
-        total = _up(stack, own + lane + LANES, points[1], state, leaf, total)
-        total = _up(stack, own + lane + 2 * LANES, points[2], state, leaf, total)
-        bands.cells[at(cell + lane)] += _up(
-            stack, own + lane + 3 * LANES, points[3], state, leaf, total
-        )
-
-
-@compiled
-def _credit(stack: Array, index: Int, point: Any, state: Real, leaf: Any) -> None:
-    """Replaces a product that is no longer needed by the edge's credit at that point."""
-    is_leaf, share, value = leaf
-    source = stack[at(index - LEVEL)] if is_leaf else stack[at(index + SUMS)]
-    factor = _factor(point, state, share) * value if is_leaf else f32(1)
-    stack[at(index)] = source * factor * _rate(point, state)
+        total = _up(stack, own + lane, points[0], state, edge, f32(0))
+        total = _up(stack, own + lane + LANES, points[1], state, edge, total)
+        total = _up(stack, own + lane + 2 * LANES, points[2], state, edge, total)
+        total = _up(stack, own + lane + 3 * LANES, points[3], state, edge, total)
+        _credit(bands, cell + lane, total)
 
 
 @compiled
 def _interact(
-    paths: Paths, table: Array, shift: Int, bands: Bands, cells: Int, own: Int, node: Int, leaf: Any
+    paths: Paths, table: Array, shift: Int, bands: Bands, cells: Int, own: Int, link: Any
 ) -> None:
-    """Pairs an edge with each above it. A node's row in `table` is its number plus `shift`."""
-    stack, points, link = bands.stack, _points_of(table, node + shift), load_four(paths.links, node)
-    for lane in range(team_lane(), LANES, team_size()):
-        state = stack[at(own + STATES + lane)]
-        _credit(stack, own + lane, points[0], state, leaf)
-        _credit(stack, own + lane + LANES, points[1], state, leaf)
-        _credit(stack, own + lane + 2 * LANES, points[2], state, leaf)
-        _credit(stack, own + lane + 3 * LANES, points[3], state, leaf)
-    above, level = i64(link[0]), own - LEVEL
+    """Pairs a split with each edge above it. A node's row in `table` is its number plus `shift`."""
+    stack, above, level, noted = bands.stack, i64(link[0]), own - LEVEL, own + CREDITS
     while paths.links[at(4 * above)] >= 0:
         other, points = paths.links[at(4 * above + 2)], _points_of(table, above + shift)
         if other != link[2]:
             cell = cells + i64(bands.pair_cells[at(link[2]), at(other)]) * LANES
             for lane in range(team_lane(), LANES, team_size()):
-                state, total = stack[at(level + STATES + lane)], bands.cells[at(cell + lane)]
-                total = fma(stack[at(own + lane)], _rate(points[0], state), total)
-                total = fma(stack[at(own + lane + LANES)], _rate(points[1], state), total)
-                total = fma(stack[at(own + lane + 2 * LANES)], _rate(points[2], state), total)
-                total = fma(stack[at(own + lane + 3 * LANES)], _rate(points[3], state), total)
-                bands.cells[at(cell + lane)] = total
+                state = stack[at(level + STATES + lane)]
+                total = stack[at(noted + lane)] * _rate(points[0], state)
+                total = fma(stack[at(noted + lane + LANES)], _rate(points[1], state), total)
+                total = fma(stack[at(noted + lane + 2 * LANES)], _rate(points[2], state), total)
+                total = fma(stack[at(noted + lane + 3 * LANES)], _rate(points[3], state), total)
+                _credit(bands, cell + lane, total)
         above, level = i64(paths.links[at(4 * above)]), level - LEVEL
 
 
@@ -201,37 +201,35 @@ def _walk_tree(
     walk: Walk, paths: Paths, grove: Grove, bands: Bands, item: Int, tree: Int, shift: Int
 ) -> None:
     root, is_vector = i64(walk.roots[at(tree)]), walk.targets[at(tree)] == ALL_TARGETS
-    base, cells = item * bands.n_levels * LEVEL, item * bands.n_cells * LANES
+    base, band = item * bands.n_levels * LEVEL, item // bands.n_strands
+    cells = (band if bands.n_copies == 1 else item) * bands.n_cells * LANES
     node, own, is_new = i64(walk.nodes[at(4 * root)]), base + LEVEL, True
     while node != root:
         link, points = load_four(paths.links, node), _points_of(grove.table, node + shift)
         share, left = bits_float(link[3]), i64(walk.nodes[at(4 * node)])
         if is_new:
-            _test(walk, node, link, bands, item // grove.n_strands, base, own)
+            _test(walk, node, link, bands, band, base, own)
         if is_new and left != node:
             _open(bands.stack, own, points, share)
             node, own = left, own + LEVEL
         else:
-            value = leaf_value(walk, node, is_vector, grove.target) if is_new else f32(0)
-            if bands.n_cells > bands.n_used:
-                _interact(
-                    paths, grove.table, shift, bands, cells, own, node, (is_new, share, value)
-                )
+            right, cell = i64(walk.nodes[at(4 * link[0] + 1)]), cells + link[2] * LANES
+            n_noted = (1 + i64(node == right)) * i64(bands.n_cells > bands.n_used)
             if is_new:  # each call is compiled for its own case
-                _close(bands, own, cells + link[2] * LANES, points, (True, share, value))
+                value = f32(f64(leaf_value(walk, node, is_vector, grove.target)) * grove.scale)
+                _close(bands, own, cell, points, (True, share, value, n_noted))
             else:
-                _close(bands, own, cells + link[2] * LANES, points, (False, share, value))
-            right = i64(walk.nodes[at(4 * link[0] + 1)])
+                _close(bands, own, cell, points, (False, share, f32(0), n_noted))
+            if n_noted > 1:
+                _interact(paths, grove.table, shift, bands, cells, own, link)
             is_new = node != right
             node, own = (right, own) if is_new else (i64(link[0]), own - LEVEL)
 
 
 @compiled
 def explain(item: Int, walk: Walk, paths: Paths, grove: Grove, bands: Bands) -> None:
-    """Fills the cells of one band and strand, by a team."""
+    """Adds one strand's trees to the cells of its band, by a team."""
     base, n_trees = item * bands.n_levels * LEVEL, grove.trees.shape[0]
-    for index in range(team_lane(), bands.n_cells * LANES, team_size()):
-        bands.cells[at(item * bands.n_cells * LANES + index)] = f32(0)
     for turn in range(grove.rule.shape[0] // POINTS):
         for lane in range(team_lane(), LANES, team_size()):
             bands.stack[at(base + STATES + lane)] = MET
@@ -239,7 +237,7 @@ def explain(item: Int, walk: Walk, paths: Paths, grove: Grove, bands: Bands) -> 
                 index = base + point * LANES + lane
                 bands.stack[at(index)] = f32(grove.rule[turn * POINTS + point, 1])
                 bands.stack[at(index + SUMS)] = f32(0)
-        for own in range(item % grove.n_strands, n_trees, grove.n_strands):
+        for own in range(item % bands.n_strands, n_trees, bands.n_strands):
             tree = grove.trees[own]
             shift = turn * grove.starts[n_trees] + grove.starts[own] - walk.roots[at(tree)]
             _walk_tree(walk, paths, grove, bands, item, tree, shift)

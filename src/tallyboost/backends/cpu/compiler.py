@@ -140,6 +140,11 @@ _atomic(primitives.atomic_max, "max")
 _atomic(intrinsics.atomic_swap, "xchg")
 
 
+@_supply(primitives.tally, types.none, None, types.int64, types.int64)
+def _tally(builder: Any, data: Any, index: Any, value: Any) -> None:
+    builder.store(builder.add(builder.load(data.at(index)), value), data.at(index))
+
+
 @_supply(intrinsics.atomic_load, types.int64, None, types.int64)
 def _atomic_load(builder: Any, data: Any, index: Any) -> Any:
     return builder.load_atomic(data.at(index), "acquire", 8)

@@ -36,6 +36,10 @@ def _team_scan(value: Any) -> Any:
     return total
 
 
+def _tally(array: Any, index: Any, value: Any) -> None:
+    cuda.atomic.add(array, index, i64(value))
+
+
 def _team_sync() -> None:
     cuda.syncwarp()
 
@@ -57,6 +61,7 @@ _PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
     primitives.nearest_int: lambda value: cuda.libdevice.float2int_rn(value),
     primitives.atomic_add: lambda array, index, value: cuda.atomic.add(array, index, i64(value)),
     primitives.atomic_max: lambda array, index, value: cuda.atomic.max(array, index, i64(value)),
+    primitives.tally: _tally,
     primitives.either: lambda condition, a, b: i64(a) if condition else i64(b),
     primitives.load_four: _load_four,
     primitives.team_lane: lambda: i64(cuda.threadIdx.x & 31),

@@ -45,6 +45,8 @@ class Grid(NamedTuple):
 
 
 class CudaSteps(Backend):
+    shares_tallies = True
+
     def __init__(self, n_processors: int, shared_bytes: int) -> None:
         super().__init__()
         self.n_processors, self.shared_bytes = n_processors, shared_bytes

@@ -1,6 +1,7 @@
 """Each feature's part in a margin, worked out for a block of rows at a time."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,7 @@ from tallyboost.boosting.explaining.paths import Survey
 from tallyboost.boosting.prediction import first_margins, for_linear, intercept_of, kept_walk
 from tallyboost.formulas import contributions, shapley
 from tallyboost.formulas.bundles import Batch, Coded
+from tallyboost.formulas.fixed_point import clear_limbs
 from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.shapley import LANES, LEVEL, POINTS, Bands, Grove, Paths
 from tallyboost.model.ensemble import Ensemble
@@ -20,7 +22,6 @@ from tallyboost.pages.dataset import Pages
 from tallyboost.tables.info import Floats
 
 GROVE_NODES = 1 << 20  # whose table takes 64 MB a walk
-MOST_STRANDS, STRAND_NODES = 64, 512
 
 
 @functools.cache
@@ -30,8 +31,6 @@ def _gauss_rule(path_length: int) -> NDArray[np.float64]:
 
 
 class Explainer:
-    """How trees are grouped and summed depends on the model alone, so the bits do too."""
-
     def __init__(
         self, model: Ensemble, forest: Forest, backend: Backend, *, pairs: bool, approximate: bool
     ) -> None:
@@ -49,9 +48,7 @@ class Explainer:
         )  # fmt: skip
         self._walk, self._paths = kept_walk(forest, backend), Paths(links, shares)
         self._n_cells, self._n_levels = survey.n_cells, int(forest.walk.depths.max(initial=0)) + 1
-
-    def _strands(self, n_nodes: int) -> int:
-        return int(np.clip(n_nodes // max(STRAND_NODES, 4 * self._n_cells), 1, MOST_STRANDS))
+        self._stack_bytes = 4 * self._n_levels * LEVEL
 
     def _groves(self, target: int) -> Iterator[Grove]:
         """Each overwrites the last."""
@@ -68,27 +65,44 @@ class Explainer:
                 backend.scratch("edges", (4 * len(rule) * int(starts[-1]),), np.int32),
                 backend.stage("rule", rule),
                 target,
-                min(self._strands(starts[-1]), len(trees)),
+                self._survey.scale,
             )
             largest = int(sizes[trees].max())
             backend.each(shapley.tabulate, len(trees), largest, self._walk, self._paths, grove)
             yield grove
 
-    def _bands(self, n_bands: int, n_strands: int) -> Bands:
-        scratch, n_items, n_used = self._backend.scratch, n_bands * n_strands, len(self._used)
+    def _bands(self, n_bands: int) -> Bands:
+        """Strands give idle teams work, but not if their own cells would cost more than it."""
+        backend, n_used, sizes = self._backend, len(self._used), self._forest.sizes
+        n_strands = min(divide_up(2 * backend.n_teams, n_bands), len(sizes) // self._n_targets)
+        if not backend.shares_tallies:
+            worth = len(self._forest.nodes) // (self._n_targets * max(self._n_cells, 100))
+            n_strands = min(n_strands, divide_up(2 * backend.n_threads, n_bands), worth)
+        n_strands = max(min(n_strands, backend.pool_bytes()[1] // (n_bands * self._stack_bytes)), 1)
+        n_copies = 1 if backend.shares_tallies else n_strands
         return Bands(
-            scratch("band values", (n_bands * n_used * LANES,), np.float32),
-            scratch("band stacks", (n_items * self._n_levels * LEVEL,), np.float32),
-            scratch("band cells", (n_items * self._n_cells * LANES,), np.float32),
+            backend.scratch("band values", (n_bands * n_used * LANES,), np.float32),
+            backend.scratch("band stacks", (n_bands * n_strands * self._n_levels * LEVEL,), "f4"),
+            backend.scratch("band cells", (n_bands * n_copies * self._n_cells * LANES,), np.int64),
             self._pair_cells,
             n_used,
             self._n_levels,
             self._n_cells,
+            n_strands,
+            n_copies,
         )
+
+    def _add_trees(self, target: int, bands: Bands, result: Array) -> None:
+        backend, n_items = self._backend, divide_up(len(result), LANES) * bands.n_strands
+        backend.each(clear_limbs, 1, len(bands.cells), bands.cells.reshape(1, -1))
+        for grove in self._groves(target):
+            backend.each_team(shapley.explain, n_items, self._walk, self._paths, grove, bands)
+        arguments = target, 0.5 / self._survey.scale, bands, self._used, result
+        backend.each(contributions.write_cells, bands.n_used, len(result), *arguments)
 
     def _fill(self, source: Batch | Coded, rows: range, result: Array) -> None:
         backend, n_bands = self._backend, divide_up(len(rows), LANES)
-        bands, tables = self._bands(n_bands, 0), (self._walk, self._paths)
+        bands, tables = self._bands(n_bands), (self._walk, self._paths)
         load = contributions.load_codes if isinstance(source, Coded) else contributions.load_values
         backend.each(
             load, bands.n_used, n_bands * LANES, source, rows[0], rows[-1], self._used, bands
@@ -96,31 +110,25 @@ class Explainer:
         if self._model.linear is not None:
             weights = backend.stage("weights", np.ascontiguousarray(self._model.linear.weights))
             backend.each(contributions.set_term, bands.n_used, len(rows), weights, bands, result)
+            return
         for target in range(self._n_targets):
             if self._approximate:
                 trees = backend.stage("trees", self._survey.trees_of(target))
                 own = trees, backend.stage("means", self._survey.means(target)), target
                 backend.each(contributions.add_path, 1, len(rows), *tables, *own, bands, result)
-            for grove in () if self._approximate else self._groves(target):
-                bands = self._bands(n_bands, grove.n_strands)
-                backend.each_team(shapley.explain, n_bands * grove.n_strands, *tables, grove, bands)
-                backend.each(
-                    contributions.add_cells,
-                    bands.n_used,
-                    len(rows),
-                    grove,
-                    bands,
-                    self._used,
-                    result,
-                )
+            else:
+                self._add_trees(target, bands, result)
 
     def _block_rows(self) -> int:
         """Enough for every team, and for the tables' cost to vanish, if memory allows."""
-        n_strands = self._strands(min(len(self._forest.nodes), GROVE_NODES))
-        band = n_strands * (self._n_levels * LEVEL + self._n_cells * LANES)
-        band_bytes = 4 * (band + LANES * (len(self._used) + int(np.prod(self._shape))))
-        wanted = max(self._backend.n_teams, self._backend.pool_bytes()[0] * 4 // band_bytes)
-        return LANES * max(min(wanted, self._backend.pool_bytes()[1] // band_bytes), 1)
+        n_floats = len(self._used) + 2 * self._n_cells
+        n_floats += 0 if self._backend.device == "cpu" else math.prod(self._shape)
+        band_bytes, (best, most) = (
+            self._stack_bytes + 4 * LANES * n_floats,
+            self._backend.pool_bytes(),
+        )
+        wanted = max(self._backend.n_teams, 4 * best // band_bytes)
+        return LANES * max(min(wanted, most // band_bytes), 1)
 
     def _biases(self, base_margin: Floats | None, n_rows: int) -> Floats:
         margin = np.empty((self._n_targets, n_rows), np.float32)

@@ -1,5 +1,7 @@
 """What SHAP values need of a forest, whatever the rows: each edge's share, and each node's mean."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,8 @@ from tallyboost.formulas.primitives import Array, Int, f32, f64, float_bits, i64
 from tallyboost.formulas.routing import leaf_value
 from tallyboost.formulas.shapley import Paths
 from tallyboost.model.forest import Forest
+
+LEAF_BITS = 44  # of the most that the leaves can add up to; one credit may have 51
 
 
 def _link(
@@ -65,7 +69,10 @@ def _average(
 
 
 class Survey:
-    """`used` are the features that are split on, and `lengths` each tree's most on one path."""
+    """`used` are the features that are split on, and `lengths` each tree's most on one path.
+
+    `scale` turns credits into integers.
+    """
 
     def __init__(self, forest: Forest, n_features: int, host: CpuBackend, pairs: bool) -> None:
         self._walk, self._host, n_nodes = forest.walk, host, len(forest.nodes)
@@ -75,6 +82,11 @@ class Survey:
             raise XGBoostError(
                 "SHAP values need covers, but the model has a negative or absent one."
             )
+        leaves = abs(forest.walk.nodes[3::4].view(np.float32)[forest.nodes["left"] < 0])
+        largest = abs(forest.walk.vectors).max(initial=leaves.max(initial=0))
+        if not np.isfinite(largest):
+            raise XGBoostError("SHAP values need finite leaves, but the model has another.")
+        self.scale = math.ldexp(1, LEAF_BITS - math.frexp(float(largest) * len(forest.sizes))[1])
         features = forest.nodes["feature"][forest.nodes["left"] >= 0]
         is_used = np.bincount(features, minlength=n_features) > 0
         self.used, places = np.flatnonzero(is_used), np.cumsum(is_used) - 1
