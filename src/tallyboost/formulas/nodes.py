@@ -60,9 +60,19 @@ def make_leaf(node: Int, facts: Any, trees: Trees, nodes: Nodes) -> None:
 @compiled
 def weight_and_cover(weight: Real, hessian: Int, units: Any) -> tuple[Real, Real]:
     """In the model's own units."""
-    return f32(weight * (units[1] / units[0])), f32(
-        clip(f64(hessian) / units[1], -LARGEST, LARGEST)
-    )
+    cover = clip(f64(hessian) / units[1], -LARGEST, LARGEST)
+    return f32(weight * (units[1] / units[0])), f32(cover)
+
+
+@compiled
+def plant_root(
+    root: Int, tree: Int, g: Int, h: Int, trees: Trees, nodes: Nodes, rules: Rules, round_: Round
+) -> None:
+    units, highest = units_of(round_, tree), f32(rules.max_weight)
+    best = best_weight(f64(g), f64(h), penalties_of(-highest, highest, rules, units))
+    weight, cover = weight_and_cover(best, h, units)
+    key = mix(round_key(round_, NODES), tree)
+    make_leaf(root, (g, h, weight, cover, -highest, highest, 0, key, round_.rate[0]), trees, nodes)
 
 
 @compiled
@@ -81,14 +91,7 @@ def make_root(
     first, count = len(bins.cuts) if rules.sparse else 0, 1 if rules.sparse else bins.offsets[1]
     (gradient, hessian), root = present_sums(cells, first, count), tree * trees.capacity
     if team_lane() == 0:
-        units, highest = units_of(round_, tree), f32(rules.max_weight)
-        penalties = penalties_of(-highest, highest, rules, units)
-        weight, cover = weight_and_cover(
-            best_weight(f64(gradient), f64(hessian), penalties), hessian, units
-        )
-        key = mix(round_key(round_, NODES), tree)
-        facts = gradient, hessian, weight, cover, -highest, highest, 0, key, round_.rate[0]
-        make_leaf(root, facts, trees, nodes)
+        plant_root(root, tree, gradient, hessian, trees, nodes, rules, round_)
 
 
 @compiled

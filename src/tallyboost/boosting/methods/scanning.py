@@ -12,17 +12,14 @@ from tallyboost.formulas.bundles import TREE, Batch, Level, Nodes, Round, Rules,
 from tallyboost.formulas.elementary import clip
 from tallyboost.formulas.fixed_point import to_fixed
 from tallyboost.formulas.gains import (
-    best_weight,
     direction_of,
     gain_unit,
-    penalties_of,
     ranked,
     ranked_index,
     split_gain,
     terms_of,
-    units_of,
 )
-from tallyboost.formulas.nodes import LARGEST, SMALLEST, make_children, make_leaf, weight_and_cover
+from tallyboost.formulas.nodes import LARGEST, SMALLEST, make_children, plant_root
 from tallyboost.formulas.primitives import (
     FLOAT_MAX,
     Array,
@@ -37,7 +34,7 @@ from tallyboost.formulas.primitives import (
     i32,
     i64,
 )
-from tallyboost.formulas.sampling import NODES, NOT_DRAWN, mix, round_key
+from tallyboost.formulas.sampling import NOT_DRAWN
 
 TARGET, FIRST, STOP = range(3)
 RANK, THRESHOLD, MISSING_LEFT, LEFT_G, LEFT_H = range(5)
@@ -98,12 +95,7 @@ def plant(_: Int, __: Int, sapling: Sapling) -> None:
     for row in range(len(rows)):
         is_in = i64(rows[at(row), 2] == 0)
         g, h = g + is_in * rows[at(row), 0], h + is_in * rows[at(row), 1]
-    units, highest = units_of(round_, target), f32(rules.max_weight)
-    best = best_weight(f64(g), f64(h), penalties_of(-highest, highest, rules, units))
-    weight, cover = weight_and_cover(best, h, units)
-    key = mix(round_key(round_, NODES), target)
-    facts = g, h, weight, cover, -highest, highest, 0, key, round_.rate[0]
-    make_leaf(0, facts, sapling.trees, sapling.nodes)
+    plant_root(0, target, g, h, sapling.trees, sapling.nodes, rules, round_)
     sapling.state[FIRST], sapling.state[STOP] = 0, 1
 
 
