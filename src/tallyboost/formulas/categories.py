@@ -8,6 +8,7 @@ the last few, with missing values going right too.
 from typing import Any
 
 from tallyboost.formulas.bundles import IN_SET, TREE, Growth, Level, Rules
+from tallyboost.formulas.elementary import flip
 from tallyboost.formulas.gains import (
     LAST,
     pack_split,
@@ -53,8 +54,7 @@ def weight_alone(g: Int, h: Int) -> Real:
 @compiled
 def key_for(weight: Real, bin_: Int) -> Int:
     """Sorts categories by weight, then by bin."""
-    bits = i64(float_bits(weight))
-    return ((bits ^ ((bits >> 31) & LAST)) << 32) + bin_
+    return (flip(i64(float_bits(weight))) << 32) + bin_
 
 
 @compiled

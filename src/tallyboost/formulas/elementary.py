@@ -1,6 +1,7 @@
 """Elementary functions that give the same bits on every device; float32 within a few ulp."""
 
 from tallyboost.formulas.primitives import (
+    Int,
     Real,
     bits_float,
     compiled,
@@ -23,6 +24,12 @@ def clip(value: Real, lowest: Real, highest: Real) -> Real:
     """Lets NaN through, where the compilers' own `min` and `max` disagree."""
     value = lowest if value < lowest else value
     return highest if value > highest else value
+
+
+@compiled
+def flip(bits: Int) -> Int:
+    """Between a float32's bits and an integer that sorts as the float does; its own inverse."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
 @compiled

@@ -4,6 +4,7 @@ import numpy as np
 
 from tallyboost.formulas.binning import value_at
 from tallyboost.formulas.bundles import Batch
+from tallyboost.formulas.elementary import flip
 from tallyboost.formulas.primitives import (
     Array,
     Int,
@@ -22,15 +23,9 @@ ABSENT = 2**63 - 1
 
 
 @compiled
-def _flip(bits: Int) -> Int:
-    """Between a float32's bits and an integer that sorts as the float does; its own inverse."""
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
-
-
-@compiled
 def key_of(value: Real, weight: Real) -> Int:
     """Value and weight in one integer, so that sorting leaves equal values in one order."""
-    key = (_flip(i64(float_bits(value + f32(0)))) << 32) + float_bits(weight)  # one zero, not two
+    key = (flip(i64(float_bits(value + f32(0)))) << 32) + float_bits(weight)  # one zero, not two
     return key if (value == value) & (weight > f32(0)) else ABSENT
 
 
@@ -49,7 +44,7 @@ def merge_equal(keys: Array, values: Array, weights: Array) -> Int:
             break
         if key >> 32 != last:
             count, last = count + 1, key >> 32
-            values[at(count - 1)], weights[at(count - 1)] = bits_float(_flip(last)), 0.0
+            values[at(count - 1)], weights[at(count - 1)] = bits_float(flip(last)), 0.0
         weights[at(count - 1)] += f64(bits_float(i32(key)))
     return count
 

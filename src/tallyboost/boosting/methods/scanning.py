@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tallyboost.backends.cpu.intrinsics import prefetch
 from tallyboost.formulas.binning import value_at
 from tallyboost.formulas.bundles import TREE, Batch, Level, Nodes, Round, Rules, Trees
-from tallyboost.formulas.elementary import clip
+from tallyboost.formulas.elementary import clip, flip
 from tallyboost.formulas.fixed_point import to_fixed
 from tallyboost.formulas.gains import (
     direction_of,
@@ -69,14 +69,8 @@ class Slots(NamedTuple):
 
 
 @compiled
-def _flip(bits: Int) -> Int:
-    """Between a float32's bits and an int32 in the same order as the floats, either way."""
-    return i32(bits ^ ((bits >> 31) & ROW_MASK))
-
-
-@compiled
 def pack(_: Int, index: Int, values: Array, rows: Array, entries: Array) -> None:
-    entries[at(AHEAD + index)] = (i64(_flip(float_bits(values[at(index)]))) << 32) + rows[at(index)]
+    entries[at(AHEAD + index)] = (i64(flip(float_bits(values[at(index)]))) << 32) + rows[at(index)]
 
 
 @compiled
@@ -115,7 +109,7 @@ def open_level(_: Int, __: Int, sapling: Sapling, slots: Slots) -> None:
 @compiled
 def _between(one: Int, other: Int) -> Real:
     """A threshold above the lower of two entries' values, and not above the higher."""
-    low, high = bits_float(_flip(i32(min(one, other)))), bits_float(_flip(i32(max(one, other))))
+    low, high = bits_float(flip(i32(min(one, other)))), bits_float(flip(i32(max(one, other))))
     middle = f32((f64(low) + f64(high)) * 0.5)
     return middle if middle > low else high
 
@@ -123,7 +117,7 @@ def _between(one: Int, other: Int) -> Real:
 @compiled
 def _beyond(last: Int, downward: Int) -> Real:
     """XGBoost's threshold between a node's present values and its missing ones."""
-    value = bits_float(_flip(i32(last)))
+    value = bits_float(flip(i32(last)))
     gap = abs(value) + MARGIN
     return value - gap if downward else min(value + gap, FLOAT_MAX)
 
