@@ -11,6 +11,7 @@ from tallyboost.formulas.bundles import IN_SET, TREE, Growth, Level, Rules
 from tallyboost.formulas.elementary import flip
 from tallyboost.formulas.gains import (
     LAST,
+    is_too_light,
     pack_split,
     present_sums,
     ranked,
@@ -130,7 +131,7 @@ def search_categories(task: Int, level: Level, growth: Growth, keys: Array) -> N
     if node < 0 or not is_drawn(level, item, feature):
         return
     terms = terms_of(node, level.jobs[item >> 1, TREE], growth.nodes, rules, growth.round)
-    if terms[1] < 2.0 * terms[3]:  # too light for two children
+    if is_too_light(terms):
         return
     cells, first = growth.pool[growth.trees.slot[node]], i64(growth.bins.offsets[feature])
     n_bins = growth.bins.offsets[feature + 1] - first - 1

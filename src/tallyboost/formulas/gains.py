@@ -109,6 +109,12 @@ def least_hessian(rules: Rules, round_: Round, tree: Int) -> Real:
 
 
 @compiled
+def is_too_light(terms: Any) -> Int:
+    """For two children."""
+    return terms[1] < 2.0 * terms[3]
+
+
+@compiled
 def useful_gain(children: Real, left_h: Real, terms: Any) -> Real:
     """A float32, so that near ties fall to the order on splits as they do in XGBoost."""
     _, hessian, score, least, _ = terms

@@ -10,6 +10,7 @@ from tallyboost.formulas.gains import (
     bounded_gain,
     direction_of,
     free_gain,
+    is_too_light,
     missing_alone_gain,
     pack_split,
     ranked,
@@ -63,7 +64,7 @@ def search(
         if node < 0:
             continue
         terms = terms_of(node, level.jobs[job, TREE], growth.nodes, growth.rules, growth.round)
-        if terms[1] < 2.0 * terms[3]:  # too light for two children
+        if is_too_light(terms):
             continue
         cells, best, best_feature = growth.pool[growth.trees.slot[node]], i32(0), 0
         for feature in range(low, high):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tallyboost.formulas.bundles import SLOT, TREE, Growth, Level
 from tallyboost.formulas.gains import (
     direction_of,
+    is_too_light,
     missing_alone_gain,
     pack_split,
     present_sums,
@@ -67,7 +68,7 @@ def search(level: Level, growth: Growth) -> None:
     if node < 0 or feature >= len(offsets) - 1:
         return
     terms = terms_of(node, level.jobs[job, TREE], growth.nodes, growth.rules, growth.round)
-    if terms[1] < 2.0 * terms[3]:  # too light for two children
+    if is_too_light(terms):
         return
     cells, built = growth.pool[growth.trees.slot[node]], growth.pool[level.jobs[job, SLOT]]
     first, n_bins = i64(offsets[feature]), offsets[feature + 1] - offsets[feature] - 1
