@@ -27,6 +27,12 @@ def has_queries(ledger: Ledger) -> bool:
     return any(ledger.dataset.communicator.allgather(ledger.info.queries is not None))
 
 
+def numbered(counts: Ints) -> tuple[Ints, Ints]:
+    """For each of `counts[i]` things of each owner i, the owner and its number among them."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+
+
 def _kind(queries: Queries | None) -> str:
     if queries is None or queries.ids is None:
         return "none" if queries is None else "sizes"

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend
 from tallyboost.boosting.ledger import Ledger
-from tallyboost.boosting.lineup import Lineup
+from tallyboost.boosting.lineup import Lineup, numbered
 from tallyboost.boosting.sorting import Running, Sorter, power_below
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import curves
@@ -58,8 +58,7 @@ def by_label(lineup: Lineup, sorter: Sorter) -> NDArray[np.int64]:
 def ideal_gains(lineup: Lineup, sorter: Sorter, gain: Floats, discount: Doubles) -> Doubles:
     """Each query's best possible sum of gains over the ranks that have a discount."""
     sizes = np.minimum(lineup.sizes, len(discount))
-    query = np.repeat(np.arange(len(sizes)), sizes)
-    ranks = np.arange(len(query)) - (sizes.cumsum() - sizes)[query]
+    query, ranks = numbered(sizes)
     places = by_label(lineup, sorter)[lineup.starts[query] + ranks]
     return np.bincount(query, gain[places] * discount[ranks], len(sizes)).astype(np.float64)
 

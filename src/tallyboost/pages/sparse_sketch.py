@@ -77,13 +77,16 @@ def _find_cuts(
             cuts[start + index] = own[index + 1]
 
 
+def _runs(starts: Array, counts: Array) -> Array:
+    """The indexes of `counts[i]` places from each `starts[i]`."""
+    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+
 def _regroup(parts: Iterable[tuple[Array, Array]], sizes: Array) -> Array:
     """Joins sets of (keys by column, their counts), whose counts add up to `sizes`."""
     joined, cursors = np.empty(sizes.sum(), np.int64), np.cumsum(sizes) - sizes
     for keys, counts in parts:
-        joined[np.repeat(cursors - np.cumsum(counts) + counts, counts) + np.arange(len(keys))] = (
-            keys
-        )
+        joined[_runs(cursors, counts)] = keys
         cursors += counts
     return joined
 
@@ -126,10 +129,7 @@ def _cuts_of_keys(keys: Array, sizes: Array, max_bin: int, host: CpuBackend) -> 
     scratch = np.empty(room, np.float32), np.empty(room)
     n_cuts = bins_within(max_bin) - 1
     host.launch(_find_cuts, len(sizes), keys, edges, max_bin, n_cuts, *scratch, cuts, counts)
-    packed = cuts[
-        np.repeat(edges[:-1] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-    ]
-    return np.split(packed, np.cumsum(counts)[:-1])
+    return np.split(cuts[_runs(edges[:-1], counts)], np.cumsum(counts)[:-1])
 
 
 def sparse_cuts(

@@ -4,13 +4,12 @@ import functools
 from abc import ABC, abstractmethod
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tallyboost.backends.base import divide_up
 from tallyboost.backends.cpu import pairs as cpu_pairs
 from tallyboost.boosting import relevance, sorting
 from tallyboost.boosting.ledger import Ledger
-from tallyboost.boosting.lineup import Lineup
+from tallyboost.boosting.lineup import Lineup, numbered
 from tallyboost.boosting.relevance import Doubles, Hits, ratio
 from tallyboost.boosting.runner import Runner
 from tallyboost.boosting.sums import Sums, Term
@@ -135,18 +134,12 @@ class Lambdas(ABC):
         self._biases.update()
 
 
-def _numbered(counts: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """For each of `counts[i]` things of each owner i, the owner and its number among them."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
-
-
 class TopPairs(Lambdas):
     def _plan(self) -> None:
         """Spans depend on nothing but the query's size, since they fix the order of adding."""
         backend, lineup, top = self._backend, self._lineup, self._duel.top
         counts = -(-lineup.sizes // BLOCK)
-        query, number = _numbered(counts)
+        query, number = numbered(counts)
         start, size = lineup.starts[query], lineup.sizes[query]
         span = np.maximum(np.sqrt(size).astype(np.int64), max(top, LEAST_SPAN))
         is_top = number * BLOCK < top
@@ -154,7 +147,7 @@ class TopPairs(Lambdas):
         own = np.stack([start + number * BLOCK, start, stop, query], axis=1)
 
         n_more = np.where(is_top, (size - 1) // span, 0)
-        block, later = _numbered(n_more)
+        block, later = numbered(n_more)
         more = own[block]
         more[:, 1] += (later + 1) * span[block]
         more[:, 2] = np.minimum(more[:, 1] + span[block], (start + size)[block])
