@@ -58,6 +58,7 @@ class Trainer:
         for name in ("_binned", "_feed", "_grower", "_stock", "_sampled"):  # frees earlier pages
             vars(self).pop(name, None)
         self._host_bins = bins
+        # A dataset holds pages on another device only weakly, so it is this that keeps them.
         binned = self._binned = ledger.dataset.binned(ledger.reading, bins, backend)
         assert binned is not None
         if len(model.forest.rounds) == 0 and model.schema.blanks is None:

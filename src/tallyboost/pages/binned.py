@@ -16,7 +16,7 @@ from tallyboost.formulas.sparse import encode_sparse
 from tallyboost.model.forest import Forest
 from tallyboost.model.schema import Blanks
 from tallyboost.pages import gathering
-from tallyboost.pages.forms import NARROW, SPARSE, WIDE, Form, words_of
+from tallyboost.pages.forms import NARROW, SPARSE, WIDE, Form, afresh, words_of
 from tallyboost.pages.shelf import DISK, Shelf
 from tallyboost.storage.budget import ROW_BYTES, Budget
 from tallyboost.tables.features import Features, staged
@@ -67,10 +67,7 @@ class _Binner:
             - stored[knots.searchsorted(rows.start, "right") - 1]
         )
         page = form.empty_page(
-            len(rows),
-            min(int(most), self.n_cells),
-            self._shared,
-            lambda _, *own: backend.empty(*own),
+            len(rows), min(int(most), self.n_cells), self._shared, afresh(backend)
         )
         backend.clear(page.starts[:1])
         (words, n_words), n_cells = words_of(page), 0
@@ -134,7 +131,7 @@ class BinnedTable:
                     np.arange(own.start, own.stop) if rows is None else rows[own.start : own.stop]
                 )
                 picks = gathering.picks_for(shelf, chosen)
-                page = gathering.gather(shelf, picks, backend, lambda _, *a: backend.empty(*a))
+                page = gathering.gather(shelf, picks, backend, afresh(backend))
                 yield gathering.complete(page, shelf.form, backend)
 
         n_bytes = shelf.n_bytes * n_rows // max(self.ranges[-1].stop, 1)

@@ -145,18 +145,22 @@ class Dataset:
 
         return self._remember("bins", (self.plan(reading), max_bin, id(weight)), sketch)[0]
 
+    def _held(self, reading: Reading, bins: Bins) -> BinnedTable | None:
+        """The last pages, if they still serve."""
+        own = self._binned()
+        serves = own and own.fits(self.plan(reading), bins) and own.ranges is self.ranges
+        return own if serves else None
+
     def binned(self, reading: Reading, bins: Bins, backend: Backend) -> BinnedTable | None:
         """Pages for these cuts, if the values to make them from are still to be had."""
         with self.lock:
-            binned = self._binned()
-            if not (
-                binned and binned.fits(self.plan(reading), bins) and binned.ranges is self.ranges
-            ):
-                binned, self._binned = None, lambda: None  # frees the old pages first
-                new = binned = self._build(self._features(reading), bins, backend)
-                is_away = new.shelf.place == backend.device != self.device
-                self._binned = weakref.ref(new) if is_away else lambda: new
-            return binned
+            if held := self._held(reading, bins):
+                return held
+            self._binned = lambda: None  # frees the old pages first
+            new = self._build(self._features(reading), bins, backend)
+            is_away = new.shelf.place == backend.device != self.device
+            self._binned = weakref.ref(new) if is_away else lambda: new
+            return new
 
     def pages(
         self,
@@ -214,15 +218,8 @@ class QuantileDataset(Dataset):
             can_stay, own = super().make_room(backend, n_targets), self._binned()
             must_leave = own and not can_stay and own.shelf.place == backend.device != "cpu"
             if own and (must_leave or own.ranges is not self.ranges):
-                self._hold(
-                    own.take(
-                        None,
-                        self.ranges,
-                        self.budget,
-                        self.n_threads,
-                        reserve=2**62 * bool(own.shelf.place.startswith("cuda")),
-                    )
-                )
+                reserve = 2**62 if own.shelf.place.startswith("cuda") else 0  # so that none stay
+                self._hold(own.take(None, self.ranges, self.budget, self.n_threads, reserve))
             return can_stay
 
     def own_pages(self, backend: Backend) -> BinnedTable:

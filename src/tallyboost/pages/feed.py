@@ -10,7 +10,7 @@ from tallyboost.backends.base import Backend
 from tallyboost.formulas.bundles import Page
 from tallyboost.formulas.layouts import to_planes
 from tallyboost.formulas.primitives import Array
-from tallyboost.pages.forms import words_of
+from tallyboost.pages.forms import afresh, words_of
 from tallyboost.pages.shelf import DISK, FOR_ROUTING, Shelf
 
 if TYPE_CHECKING:
@@ -49,9 +49,7 @@ class GpuFeed(Feed):
         self._shared, self._copier = shelf.form.shared_on(backend.adopt), backend.sibling()
         self._rest, self._pages = range(n_kept, len(shelf.sizes)), []
         for index, source in enumerate(shelf.pages(FOR_ROUTING, range(n_kept))):
-            page = shelf.form.empty_page(
-                *shelf.sizes[index], self._shared, lambda _, *own: backend.empty(*own)
-            )
+            page = shelf.form.empty_page(*shelf.sizes[index], self._shared, afresh(backend))
             self._pages.append(self._fill(page, source, shelf.is_pinned(index), None))
         if pins:
             shelf.pin(self._rest, backend.pinned)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyboost.backends.base import divide_up
+from tallyboost.backends.base import Backend, divide_up
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import Bins, Page
@@ -17,6 +17,10 @@ NARROW, WIDE, SPARSE = range(3)
 SHARED = "place", "features", "spans"  # the same arrays serve every page
 Allocate = Callable[[str, tuple[int, ...], Any], Array]
 """Takes a field's name, shape and type, as `Backend.scratch` does."""
+
+
+def afresh(backend: Backend) -> Allocate:
+    return lambda _, shape, dtype: backend.empty(shape, dtype)
 
 
 def _count_holders(_: Int, __: Int, page: Page, sparse_of_cell: Array) -> None:

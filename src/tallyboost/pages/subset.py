@@ -58,9 +58,8 @@ class Subset(Dataset):
 
     def binned(self, reading: Reading, bins: Bins, backend: Backend) -> BinnedTable | None:
         with self.lock:
-            own = self._binned()
-            if own and own.fits(self.plan(reading), bins) and own.ranges is self.ranges:
-                return own
+            if held := self._held(reading, bins):
+                return held
             if bins is self._whole.bins(reading, self._whole.max_bin):
                 self._whole.make_room(backend, 0)
                 if source := self._whole.binned(reading, bins, backend):
