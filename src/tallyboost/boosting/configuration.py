@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tallyboost.boosting.methods.choice import GROWERS
 from tallyboost.boosting.objectives import find_objective
 from tallyboost.boosting.state import State
 from tallyboost.errors import XGBoostError
@@ -17,7 +18,7 @@ from tallyboost.model.writing import (
     objective_entry,
     write_numbers,
 )
-from tallyboost.params import FIELDS, OF_THE_MODEL, Params, parse
+from tallyboost.params import ALIASES, FIELDS, OF_THE_MODEL, Params, parse
 
 _SECTIONS = {
     "generic_param": "device nthread seed validate_parameters",
@@ -42,10 +43,7 @@ _SECTIONS["tree_train_param"] = " ".join(
     [*FIELDS.keys() - _ELSEWHERE, "learning_rate", "reg_alpha", "reg_lambda"]
 )
 _SECTION_OF = {
-    "grow_quantile_histmaker": "hist_train_param",
-    "grow_histmaker": "hist_train_param",
-    "grow_gpu_hist": "hist_train_param",
-    "grow_gpu_approx": "hist_train_param",
+    **dict.fromkeys(GROWERS, "hist_train_param"),
     "grow_colmaker": "colmaker_train_param",
     "mphe": "pseudo_huber_param",
     "quantile": "quantile_loss_param",
@@ -56,10 +54,6 @@ _SECTION_OF = {
 """The updaters and metrics that have parameters."""
 _UPDATERS = {"exact": "grow_colmaker,prune", "approx": "grow_histmaker"}
 _UNLIMITED = str(2**64 - 1)
-
-
-def _alias(name: str) -> str:
-    return FIELDS[name].__metadata__[-1].extra["alias"]
 
 
 def _nine_digits(number: float | str) -> str:
@@ -95,7 +89,7 @@ def _sections(params: Params, features: list[str]) -> dict[str, dict[str, str]]:
         section: {
             key: _text(name, getattr(params, name), features)
             for name in names.split()
-            for key in (name, _alias(name) or name)
+            for key in (name, ALIASES.get(name, name))
         }
         for section, names in _SECTIONS.items()
     }
