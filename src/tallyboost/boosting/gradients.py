@@ -7,7 +7,7 @@ from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives.base import Objective, Slope
 from tallyboost.boosting.runner import Runner
 from tallyboost.errors import XGBoostError
-from tallyboost.formulas import importance, losses
+from tallyboost.formulas import losses, sized_sampling
 from tallyboost.formulas.bundles import Round
 from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale, clear_limbs
 from tallyboost.formulas.primitives import Array
@@ -52,7 +52,7 @@ class Gradients:
         ]
         self._given = Slope(losses.given, backend.zeros(1, np.float32))
         self._own: Slope | None = None
-        self._set_aside: list[Array] = []
+        self._spare: list[Array] = []
 
     def begin(self, given: Array | None) -> Slope:
         """The part of a round that cannot be recorded. `given` pairs are [target, row, 2]."""
@@ -97,16 +97,16 @@ class Gradients:
         for pairs, first, kept in pages:
             n_runs = divide_up(first + len(kept), stride) - first // stride
             backend.each(
-                importance.probe_row, 1, n_runs, pairs, first, stride, total, self.round, probe
+                sized_sampling.probe_row, 1, n_runs, pairs, first, stride, total, self.round, probe
             )
         self.runner.allreduce(probe, np.zeros(1, np.int32))
-        backend.each_team(importance.find_threshold, 1, probe, self.round, threshold)
+        backend.each_team(sized_sampling.find_threshold, 1, probe, self.round, threshold)
         for pairs, first, kept in pages:
             backend.each(
-                importance.draw_by_size, 1, len(kept), pairs, first, self.round, threshold, kept
+                sized_sampling.draw_by_size, 1, len(kept), pairs, first, self.round, threshold, kept
             )
 
-    def keep(self, slope: Slope) -> None:
+    def set_aside(self, slope: Slope) -> None:
         """In place of `finish`: sets aside the pairs of all rows, for several trees to sample."""
 
         def find() -> None:
@@ -114,17 +114,17 @@ class Gradients:
             self._differentiate(slope, sampled=False)
 
         backend = self._ledger.backend
-        self.runner.repeat(("keep", id(slope)), find)
-        self._set_aside = self._set_aside or [
+        self.runner.repeat(("set aside", id(slope)), find)
+        self._spare = self._spare or [
             backend.empty(pairs.shape, np.float32) for pairs in self.pairs
         ]
-        for kept, pairs in zip(self._set_aside, self.pairs, strict=True):
-            backend.write(kept, pairs)
+        for spare, pairs in zip(self._spare, self.pairs, strict=True):
+            backend.write(spare, pairs)
 
     def restore(self) -> Slope:
-        """In place of `begin`: brings back the pairs that were kept."""
-        for kept, pairs in zip(self._set_aside, self.pairs, strict=True):
-            self._ledger.backend.write(pairs, kept)
+        """In place of `begin`: brings back the pairs that were set aside."""
+        for spare, pairs in zip(self._spare, self.pairs, strict=True):
+            self._ledger.backend.write(pairs, spare)
         return self._given
 
     def hessians(self) -> Floats:

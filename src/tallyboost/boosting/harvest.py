@@ -105,7 +105,7 @@ class Archive:
         self._backend.write(self._turns[self.n_turns], self._buffer)
         self.n_turns += 1
 
-    def empty(self, host: CpuBackend) -> Forest:
+    def drain(self, host: CpuBackend) -> Forest:
         """Each turn kept, as a round."""
         layout, n_turns = self._layout, self.n_turns
         capacity, n_trees = layout.capacity, n_turns * layout.n_trees

@@ -121,7 +121,7 @@ class Trainer:
         if self._n_turns == 1 and not is_approx:
             self._take_turn(slope)
         else:
-            gradients.keep(slope)
+            gradients.set_aside(slope)
             if is_approx:
                 self._cut_by_hessian()
             for _ in range(self._n_turns):
@@ -200,7 +200,7 @@ class Trainer:
 
     def _fetch(self) -> None:
         if self._archive is not None and self._archive.n_turns > 0:
-            self._fetched.append(self._archive.empty(CpuBackend(self.params.nthread)))
+            self._fetched.append(self._archive.drain(CpuBackend(self.params.nthread)))
 
     def collect(self) -> None:
         """Moves the finished rounds into the model, up to any that overflowed."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tallyboost.backends.cuda.backend import CudaBackend
 
 RING = 2  # pages on a GPU: one is copied while the other is used
-Features = NDArray[np.int32]
+Indexes = NDArray[np.int32]
 
 
 class Feed:
@@ -31,7 +31,7 @@ class Feed:
         if self.is_resident:  # any copies last only as long as the feed
             self._pages = [Page(*map(backend.adopt, page)) for page in shelf.pages(())]
 
-    def pages(self, routed_by: Features | None = None) -> Iterator[Page]:
+    def pages(self, routed_by: Indexes | None = None) -> Iterator[Page]:
         """Given the features that rows will be routed by, the pages need serve for nothing else."""
         if self.is_resident:
             return iter(self._pages)
@@ -64,7 +64,7 @@ class GpuFeed(Feed):
 
         return self.shelf.form.empty_page(n_rows, n_cells, self._shared, allocate)
 
-    def _fill(self, page: Page, source: Page, is_pinned: bool, routed_by: Features | None) -> Page:
+    def _fill(self, page: Page, source: Page, is_pinned: bool, routed_by: Indexes | None) -> Page:
         copies = [(getattr(page, name), getattr(source, name)) for name in FOR_ROUTING]
         if routed_by is not None:
             places = np.unique(self.shelf.form.place[routed_by])
@@ -81,7 +81,7 @@ class GpuFeed(Feed):
             self.backend.each(to_planes, n_words, len(page.wide), page.columns, words)
         return page
 
-    def pages(self, routed_by: Features | None = None) -> Iterator[Page]:
+    def pages(self, routed_by: Indexes | None = None) -> Iterator[Page]:
         yield from self._pages
         sources = self.shelf.pages(FOR_ROUTING if routed_by is None else (), self._rest)
         for index, source in zip(self._rest, sources, strict=True):

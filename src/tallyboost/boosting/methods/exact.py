@@ -78,7 +78,7 @@ class Exact(OnHost):
         gradients.round.number[0] = self.model.n_rounds * n_turns
         slope = gradients.begin(pairs)
         if n_turns > 1:
-            gradients.keep(slope)
+            gradients.set_aside(slope)
         for _ in range(n_turns):
             self.finish(gradients.restore() if n_turns > 1 else slope)
             trees += [self._grow(target) for target in range(self.ledger.n_targets)]
