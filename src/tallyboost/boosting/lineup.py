@@ -41,11 +41,9 @@ def _kind(queries: Queries | None) -> str:
 
 def _global_queries(ledger: Ledger) -> tuple[Ints, Ints, Ints]:
     """Each row's query as all ranks number them, and each query's first and last rank."""
-    communicator, queries, n_rows = (
-        ledger.dataset.communicator,
-        ledger.info.queries,
-        ledger.dataset.n_rows,
-    )
+    communicator = ledger.dataset.communicator
+    queries = ledger.info.queries
+    n_rows = ledger.dataset.n_rows
     own = None if queries is None or n_rows == 0 else (len(queries.sizes), queries.ids)
     shares = communicator.allgather(own)
     if len({kind for kind in communicator.allgather(_kind(queries) if n_rows else "") if kind}) > 1:

@@ -92,11 +92,9 @@ def _take_slot(plan: Plan, cursor: Int, victim: Int) -> tuple[Int, Int, Int]:
         if not plan.taken[cursor - 1]:
             return cursor - 1, cursor, victim
     while True:
-        tree, node, searched = (
-            plan.wanted[victim, 0],
-            plan.wanted[victim, 1],
-            plan.wanted[victim, 2],
-        )
+        tree = plan.wanted[victim, 0]
+        node = plan.wanted[victim, 1]
+        searched = plan.wanted[victim, 2]
         slot, victim = plan.home[tree, node], victim - 1
         if searched and slot >= 0:
             plan.home[tree, node] = -1

@@ -71,10 +71,8 @@ class Session:
                 self._method.forget(ledger)
         known = self._ledgers.get(dataset)
         if known is None or known.info is not dataset.info or known.ranges is not dataset.ranges:
-            reading, n_targets = (
-                Reading(self.model.schema, self.model.feature_names),
-                len(self.model.base_score),
-            )
+            reading = Reading(self.model.schema, self.model.feature_names)
+            n_targets = len(self.model.base_score)
             self._ledgers[dataset] = Ledger(
                 dataset, reading, n_targets, self.objective.link, self.backend
             )

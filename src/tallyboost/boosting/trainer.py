@@ -126,10 +126,8 @@ class Trainer:
                 self._cut_by_hessian()
             for _ in range(self._n_turns):
                 self._take_turn(gradients.restore())
-        self.ledger.rounds, self._holds_last_round = (
-            rounds + 1,
-            self._n_turns == 1 and not is_approx,
-        )
+        self.ledger.rounds = rounds + 1
+        self._holds_last_round = self._n_turns == 1 and not is_approx
 
     def _cut_by_hessian(self) -> None:
         hessians, dataset = self._gradients.hessians(), self.ledger.dataset

@@ -113,12 +113,10 @@ def _best_partition(
             left_g, left_h = g if from_top else sums[0] - g, h if from_top else sums[1] - h
             rank = ranked(split_gain(left_g, left_h, terms, rules, 0), from_top * n_steps + step)
             if rank > best:
-                best, best_split, best_g, best_h = (
-                    rank,
-                    pack_split(bin_, 1 - from_top),
-                    left_g,
-                    left_h,
-                )
+                best = rank
+                best_split = pack_split(bin_, 1 - from_top)
+                best_g = left_g
+                best_h = left_h
     return best, best_split, best_g, best_h
 
 

@@ -101,11 +101,9 @@ def make_children(
     """Returns their hessians."""
     left_g, left_h = nodes.left_sums[parent, 0], nodes.left_sums[parent, 1]
     right_g, right_h = nodes.sums[parent, 0] - left_g, nodes.sums[parent, 1] - left_h
-    lowest, highest, units = (
-        nodes.bounds[parent, 0],
-        nodes.bounds[parent, 1],
-        units_of(round_, tree),
-    )
+    lowest = nodes.bounds[parent, 0]
+    highest = nodes.bounds[parent, 1]
+    units = units_of(round_, tree)
     depth, key, rate = nodes.depth[parent] + 1, nodes.key[parent], round_.rate[0]
     direction = direction_of(rules, trees.feature[parent])
     penalties = penalties_of(lowest, highest, rules, units)
@@ -177,10 +175,8 @@ def settle(
         return
     feature = ranked_index(best)
     n_bins = bins.offsets[feature + 1] - bins.offsets[feature] - 1
-    bin_, missing_left = (
-        level.candidates[item, feature, 0] >> 1,
-        level.candidates[item, feature, 0] & 1,
-    )
+    bin_ = level.candidates[item, feature, 0] >> 1
+    missing_left = level.candidates[item, feature, 0] & 1
     first, count = bin_ + 1, n_bins - bin_ - missing_left
     if bins.is_categorical[feature]:
         first, count = bin_, 1 if missing_left else -n_bins

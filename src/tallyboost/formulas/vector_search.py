@@ -58,10 +58,8 @@ def _order_categories(node: Int, first: Int, n_bins: Int, growth: Growth, order:
         score = 0.0
         for target in range(growth.rules.width):
             cells = growth.pool[slot_of(growth, node, target)]
-            sums, units = (
-                growth.nodes.sums[target * growth.trees.capacity + node],
-                units_of(growth.round, target),
-            )
+            sums = growth.nodes.sums[target * growth.trees.capacity + node]
+            units = units_of(growth.round, target)
             own = f64(weight_alone(cells[2 * (first + bin_)], cells[2 * (first + bin_) + 1]))
             unit = units[1] / units[0]
             score = fma(own * unit, f64(weight_alone(sums[0], sums[1])) * unit, score)
@@ -246,10 +244,8 @@ def mark_vector_set(_: Int, item: Int, level: Level, growth: Growth, keys: Array
         return
     feature = ranked_index(level.best[item])
     n_bins = growth.bins.offsets[feature + 1] - growth.bins.offsets[feature] - 1
-    order, last_left = (
-        keys[item][_first_key(feature, growth) :],
-        level.candidates[item, feature, 0] >> 1,
-    )
+    order = keys[item][_first_key(feature, growth) :]
+    last_left = level.candidates[item, feature, 0] >> 1
     for word in range((n_bins >> 5) + 1):
         trees.sets[word, node] = 0
     for place in range(last_left + 1, n_bins + 1 - trees.missing_left[node]):

@@ -65,10 +65,8 @@ def share_split(task: Int, level: Level, growth: Growth) -> None:
     if node < 0 or growth.trees.gain[node] == f32(0):
         return
     route, own = load_four(growth.nodes.route, node), target * growth.trees.capacity + node
-    cells, first = (
-        growth.pool[slot_of(growth, node, target)],
-        i64(growth.bins.offsets[route[1]]),
-    )
+    cells = growth.pool[slot_of(growth, node, target)]
+    first = i64(growth.bins.offsets[route[1]])
     n_bins, g, h = growth.bins.offsets[route[1] + 1] - first - 1, i64(0), i64(0)
     for code in range(team_lane(), n_bins, team_size()):
         if child_for(route, code, growth.trees.sets) == 0:

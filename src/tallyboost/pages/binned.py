@@ -49,10 +49,8 @@ class _Binner:
     ) -> None:
         self.form, self._table, self._backend = Form(bins, kinds), table, backend
         self.n_cells = int(table.counts[kinds == SPARSE].sum()) if table.is_sparse else 0
-        self._bins, self._shared = (
-            Bins(*map(backend.adopt, bins)),
-            self.form.shared_on(backend.adopt),
-        )
+        self._bins = Bins(*map(backend.adopt, bins))
+        self._shared = self.form.shared_on(backend.adopt)
         self.marks = backend.zeros((len(kinds), 4), np.uint8)
 
     def pages(self, ranges: list[range]) -> Iterator[Page]:

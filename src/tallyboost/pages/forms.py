@@ -44,10 +44,8 @@ class Form:
     def __init__(self, bins: Bins, kinds: NDArray[np.int64]) -> None:
         self._n_cells, self.features = len(bins.cuts), np.argsort(kinds, kind="stable").astype("i4")
         self.n_narrow, self.n_wide, _ = np.bincount(kinds, minlength=3).tolist()
-        self.place, sparse = (
-            np.empty_like(self.features),
-            self.features[self.n_narrow + self.n_wide :],
-        )
+        self.place = np.empty_like(self.features)
+        sparse = self.features[self.n_narrow + self.n_wide :]
         self.place[self.features] = np.append(
             np.arange(self.n_narrow), ~np.arange(len(kinds) - self.n_narrow)
         )
@@ -83,14 +81,12 @@ class Form:
         """For a page on the host."""
         if len(self.spans) == 0:
             return page
-        page, host = (
-            page._replace(
-                holders=np.empty_like(page.cells),
-                held=np.empty(len(page.cells), np.uint8),
-                holder_starts=np.zeros(len(self.spans) + 1, np.int64),
-            ),
-            CpuBackend(1),
+        page = page._replace(
+            holders=np.empty_like(page.cells),
+            held=np.empty(len(page.cells), np.uint8),
+            holder_starts=np.zeros(len(self.spans) + 1, np.int64),
         )
+        host = CpuBackend(1)
         lengths = np.diff(self.spans[1:, 0], prepend=0, append=self._n_cells)
         sparse_of_cell = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
         host.launch(_count_holders, 1, page, sparse_of_cell)

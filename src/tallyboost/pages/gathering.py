@@ -28,10 +28,8 @@ class Pick(NamedTuple):
 def picks_for(shelf: Shelf, rows: NDArray[np.int64]) -> list[Pick]:
     """From row numbers in the whole table, in any order."""
     order = None if (rows[1:] >= rows[:-1]).all() else np.argsort(rows).astype(np.int32)
-    starts, rows = (
-        np.cumsum([0, *(size for size, _ in shelf.sizes)]),
-        rows if order is None else rows[order],
-    )
+    starts = np.cumsum([0, *(size for size, _ in shelf.sizes)])
+    rows = rows if order is None else rows[order]
     edges = rows.searchsorted(starts).tolist()
     return [
         Pick(

@@ -127,9 +127,8 @@ def _places_of(page: Page, unit: Int, units: Units) -> tuple[Int, Int]:
         low = n_narrow + (unit - units.narrow) * WIDE_UNIT
         return low, min(low + WIDE_UNIT, n_dense)
     unit -= units.narrow + units.wide
-    return n_dense + unit * n_sparse // units.sparse, n_dense + (
-        unit + 1
-    ) * n_sparse // units.sparse
+    low, high = unit * n_sparse // units.sparse, (unit + 1) * n_sparse // units.sparse
+    return n_dense + low, n_dense + high
 
 
 @compiled
@@ -189,10 +188,8 @@ def _add_chunk(
 ) -> None:  # fmt: skip
     """`planes` is the page's, as flat uint64."""
     n_words = (max(min(high, len(page.columns)) - low, 0) + WORD - 1) // WORD
-    origin, row_words = (
-        (low >> 5) * page.planes.shape[1] * 4 + (low & 31) // WORD,
-        page.planes.shape[2] // WORD,
-    )
+    origin = (low >> 5) * page.planes.shape[1] * 4 + (low & 31) // WORD
+    row_words = page.planes.shape[2] // WORD
     scale_g, scale_h, first_wide = scale[0], scale[1], max(low - len(page.columns), 0)
     has_wide = len(page.columns) < high <= len(page.features) - len(page.spans)
     for index in range(n_rows):

@@ -80,11 +80,9 @@ def search(
                 sums[0, at(bin_)], sums[1, at(bin_)] = g, h
             missing_g, missing_h = growth.nodes.sums[node, 0] - g, growth.nodes.sums[node, 1] - h
             for missing_left in range(2 if missing_g != 0 or missing_h != 0 else 1):
-                g, h, count = (
-                    missing_left * missing_g,
-                    missing_left * missing_h,
-                    n_bins - missing_left,
-                )
+                g = missing_left * missing_g
+                h = missing_left * missing_h
+                count = n_bins - missing_left
                 top = _score_bins(sums, count, g, h, terms, growth.rules, feature, gains)
                 if top > best:
                     bin_, step = (count - 1, -1) if missing_left else (0, 1)

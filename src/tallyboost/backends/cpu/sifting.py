@@ -156,12 +156,10 @@ def sift(
     task: Int, worker: Int, tile: Int, sieve: Sieve, walk: Walk, batch: Batch, margin: Array,
     room: Room,
 ) -> None:  # fmt: skip
-    start, masks, paths, nodes = (
-        task * tile,
-        room.masks[worker],
-        room.paths[worker],
-        room.nodes[worker],
-    )
+    start = task * tile
+    masks = room.masks[worker]
+    paths = room.paths[worker]
+    nodes = room.nodes[worker]
     n_rows = min(tile, batch.n_rows - start)
     _make_tests(sieve, walk.sets, batch, start, n_rows, masks, room.values[worker])
     masks[:WORDS], masks[WORDS : 2 * WORDS] = -1, 0

@@ -137,12 +137,10 @@ class RadixSort:
         self._rooms = backend.empty((n_threads, 2 << WIDE), np.int32)
 
     def __call__(self, order: Order, scores: Array, spare: Array) -> None:
-        launch, chunks, counts, rooms = (
-            self._backend.launch,
-            self._chunks,
-            self._counts,
-            self._rooms,
-        )
+        launch = self._backend.launch
+        chunks = self._chunks
+        counts = self._counts
+        rooms = self._rooms
         n_tasks = len(self._edges) - 1
         launch(sort_queries, n_tasks, self._edges, self._longest, order, scores, spare, rooms)
         source, target = spare, order.keys

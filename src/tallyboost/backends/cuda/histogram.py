@@ -116,10 +116,8 @@ def add_strips(
         listed, place = lists.rows[lists.starts[job] :], unit * strip
         count = lists.marks[job + 1] - lists.marks[job] - FLUSH_ROWS
         carried = not lists.all_rows and 2 * (lists.starts[job] + count) <= len(lists.pairs)
-        source, start = (
-            lists.pairs if carried else gradient,
-            2 * (lists.starts[job] if carried else tree * n_rows),
-        )
+        source = lists.pairs if carried else gradient
+        start = 2 * (lists.starts[job] if carried else tree * n_rows)
         origin = (place >> 5) * n_rows * 8 + ((place & 31) >> 2) + 2 * (thread & ((1 << shift) - 1))
         position, final = i32(first + (thread >> shift)), i32(last - 1)
         for k in range(BATCH):

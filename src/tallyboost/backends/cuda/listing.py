@@ -112,16 +112,12 @@ def fill(work: Work, level: Level, nodes: Nodes, capacity: Int, lists: Lists) ->
         start = lists.starts[job * lists.width] + lists.reserved[cuda.blockIdx.x, job]
         shared[short(cursors + job + 1)] = start
     offset, first, stride = place_in_grid(level.n_trees, TILE)
-    tree, jobs, numbers = (
-        level.first_tree + offset,
-        cuda.local.array(ROWS, i32),
-        cuda.local.array(ROWS, i32),
-    )
-    root, node_of, pairs = (
-        i32(tree * capacity),
-        work.node_of[at(tree)],
-        cuda.local.array((ROWS, 2), f32),
-    )
+    tree = level.first_tree + offset
+    jobs = cuda.local.array(ROWS, i32)
+    numbers = cuda.local.array(ROWS, i32)
+    root = i32(tree * capacity)
+    node_of = work.node_of[at(tree)]
+    pairs = cuda.local.array((ROWS, 2), f32)
     gradient = work.gradient[at(tree)]
     while first - thread < len(node_of):
         load_nodes(jobs, node_of, first, root, i32(capacity))

@@ -86,10 +86,8 @@ def search(level: Level, growth: Growth) -> None:
         even = base + 2 * lane
         even_g, even_h = _sums_at(cells, built, derived, first + min(even, n_bins))
         odd_g, odd_h = _sums_at(cells, built, derived, first + min(even + 1, n_bins))
-        end_g, end_h = (
-            passed_g + team_scan(even_g + odd_g),
-            passed_h + team_scan(even_h + odd_h),
-        )
+        end_g = passed_g + team_scan(even_g + odd_g)
+        end_h = passed_h + team_scan(even_h + odd_h)
         passed_g, passed_h = team_pick(end_g, 31), team_pick(end_h, 31)
         if derived and even <= n_bins:
             cuda.vector.store(cells, 2 * (first + even), cuda.int64x2(even_g, even_h), alignment=16)

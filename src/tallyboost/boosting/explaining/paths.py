@@ -28,13 +28,11 @@ def _link(
         node, done = order[root + done], done + 1
         if walk.nodes[4 * node] == node:
             continue
-        place, above, match, level, n_features = (
-            places[walk.nodes[4 * node + 2] >> 2],
-            node,
-            -1,
-            0,
-            1,
-        )
+        place = places[walk.nodes[4 * node + 2] >> 2]
+        above = node
+        match = -1
+        level = 0
+        n_features = 1
         while above != root:
             match = above if match < 0 and links[4 * above + 2] == place else match
             level, n_features = level + (match >= 0), n_features + (links[4 * above + 1] == 0)
@@ -91,10 +89,8 @@ class Survey:
         is_used = np.bincount(features, minlength=n_features) > 0
         self.used, places = np.flatnonzero(is_used), np.cumsum(is_used) - 1
         self.paths = Paths(np.zeros(4 * n_nodes, np.int32), np.ones((n_nodes, 2)))
-        self._order, self._counts = (
-            np.empty(n_nodes, np.int32),
-            np.zeros((len(forest.sizes), 2), int),
-        )
+        self._order = np.empty(n_nodes, np.int32)
+        self._counts = np.zeros((len(forest.sizes), 2), int)
         meet = np.zeros((len(self.used) * pairs,) * 2, np.int32)
         tables = self.paths, self._order, self._counts, meet
         host.launch(_link, len(forest.sizes), self._walk, covers, places, *tables)
