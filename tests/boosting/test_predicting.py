@@ -31,11 +31,11 @@ MODELS = [
 @pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
 def test_sifting_gives_the_bits_of_walking_and_xgboosts_values(params, form, device, monkeypatch):
     monkeypatch.setattr("tallyboost.boosting.serving.GPU_WORTHY", 0)
-    data, label = make_table(1100)
+    data, label = make_table(1100, 21)
     data[:, 2] = np.where(
         np.isnan(data[:, 2]), np.nan, np.digitize(label, np.arange(-4, 5) / 2) * 7 % 10
     )
-    matrix = tb.DMatrix(data, np.digitize(label, [-0.6, 0.6]), feature_types=list("qqcqqq"))
+    matrix = tb.DMatrix(data, np.digitize(label, [-0.6, 0.6]), feature_types=list("qqc" + 18 * "q"))
     raw = tb.train(params, matrix, 4).save_raw()
     peer = xgboost.Booster(model_file=raw)
     peer.set_attr(tallyboost_schema=None)  # as if XGBoost had trained it

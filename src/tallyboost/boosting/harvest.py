@@ -17,6 +17,7 @@ from tallyboost.model.forest import EMPTY, NO_THRESHOLD, NODE, Forest
 
 N_FIELDS = len(Trees._fields) - 2
 _FLOATS = ("gain", "weight", "value", "cover")
+LEFT, RIGHT, FEATURE, MISSING_LEFT, VALUE, WEIGHT, GAIN, COVER, N_MEMBERS = range(len(NODE))
 MAX_TURNS, MAX_BYTES = 512, 16 << 20
 
 
@@ -43,19 +44,24 @@ def _compact(
     sizes[tree] = 2 * n_splits + 1
     for number in range(sizes[tree]):
         source, node = root + order.sources[number], nodes[number]
-        node[0], node[1], node[2], node[3] = -1, -1, 0, 0
-        node[4], node[5] = float_bits(trees.value[source]), float_bits(trees.weight[source])
-        node[6], node[7], node[8] = 0, float_bits(trees.cover[source]), 0
+        node[LEFT], node[RIGHT], node[FEATURE], node[MISSING_LEFT] = -1, -1, 0, 0
+        node[VALUE], node[WEIGHT] = (
+            float_bits(trees.value[source]),
+            float_bits(trees.weight[source]),
+        )
+        node[GAIN], node[COVER], node[N_MEMBERS] = 0, float_bits(trees.cover[source]), 0
     for split in range(n_splits):
         source, node = root + order.sources[order.splits[split]], nodes[order.splits[split]]
-        node[0], node[1] = 2 * split + 1, 2 * split + 2
-        node[2], node[3] = trees.feature[source], trees.missing_left[source]
-        node[8] = bins.is_categorical[node[2]]
+        node[LEFT], node[RIGHT] = 2 * split + 1, 2 * split + 2
+        node[FEATURE], node[MISSING_LEFT] = trees.feature[source], trees.missing_left[source]
+        node[N_MEMBERS] = bins.is_categorical[node[FEATURE]]
         if trees.bin[source] == IN_SET:
-            node[4], node[8] = source, IN_SET
+            node[VALUE], node[N_MEMBERS] = source, IN_SET
         else:
-            node[4] = float_bits(lowest_in(bins, node[2], trees.bin[source] + 1 - node[8]))
-        node[6] = float_bits(trees.gain[source])
+            node[VALUE] = float_bits(
+                lowest_in(bins, node[FEATURE], trees.bin[source] + 1 - node[N_MEMBERS])
+            )
+        node[GAIN] = float_bits(trees.gain[source])
 
 
 def _take_members(nodes: NDArray[Any], sets: NDArray[np.int32], bins: Bins) -> NDArray[np.int32]:

@@ -26,11 +26,15 @@ WORD = 8  # codes in the uint64 that `encode` writes
 
 
 @compiled
-def stored_value(batch: Batch, index: Int) -> Real:
+def cleaned(batch: Batch, value: Real) -> Real:
     """NaN if missing. Infinity becomes the highest value below FLOAT_MAX, every last bin's cut."""
-    value = batch.values[at(index)]
     value = NAN if value == f32(batch.missing) else value
     return HIGHEST if value > HIGHEST else value
+
+
+@compiled
+def stored_value(batch: Batch, index: Int) -> Real:
+    return cleaned(batch, batch.values[at(index)])
 
 
 @compiled

@@ -145,10 +145,11 @@ class BinnedTable:
     def can_answer(self, forest: Forest) -> bool:
         """Whether every threshold is one of these cuts, so that codes decide every split."""
         splits = forest.nodes[forest.has_threshold]
-        offsets, cuts = self.bins.offsets, self.bins.cuts
+        splits, (offsets, cuts, _) = splits[np.argsort(splits["feature"])], self.bins
+        features, starts = np.unique(splits["feature"], return_index=True)
         return all(
-            np.isin(
-                splits["value"][splits["feature"] == f], cuts[offsets[f] : offsets[f + 1]]
-            ).all()
-            for f in np.unique(splits["feature"]).tolist()
+            np.isin(values, cuts[offsets[f] : offsets[f + 1]]).all()
+            for f, values in zip(
+                features.tolist(), np.split(splits["value"], starts)[1:], strict=True
+            )
         )

@@ -290,7 +290,8 @@ class CpuBackend(Backend):
             self._private(
                 "masks", (sifting.WORDS * (sifting.N_MASKS + len(sieve.tests)),), np.int64
             ),
-            *(self._private(f"sifted {k}", (sifting.TILE,), k) for k in ("f4", "u2", "i4")),
+            self._private("sifted values", ((1 + sifting.SQUARE) * sifting.RUN,), np.float32),
+            *(self._private(f"sifted {kind}", (sifting.TILE,), kind) for kind in ("u2", "i4")),
         )
         self.launch(
             sifting.sift, divide_up(batch.n_rows, tile), tile, sieve, walk, batch, margin, room

@@ -179,6 +179,20 @@ def _bits_below(builder: Any, *run: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered("<", *_run_at(builder, *run)[1:]), I64)
 
 
+@_supply(intrinsics.turn_square, types.none, *[None, types.int64, types.int64] * 2)
+def _turn_square(builder: Any, *both: Any) -> None:
+    def addresses(data: Any, index: Any, step: Any) -> list[Any]:
+        kind = ir.VectorType(ir.FloatType(), 16)
+        return [data.at(index, builder.mul(step, I64(k)), kind=kind) for k in range(16)]
+
+    runs = [builder.load(address, align=4) for address in addresses(*both[:3])]
+    zips = [ir.VectorType(I32, 16)([h + k // 2 + k % 2 * 16 for k in range(16)]) for h in (0, 8)]
+    for _ in range(4):  # each perfect shuffle moves one bit from the row's number to the column's
+        runs = [builder.shuffle_vector(runs[k], runs[k + 8], own) for k in range(8) for own in zips]
+    for run, address in zip(runs, addresses(*both[3:]), strict=True):
+        builder.store(run, address, align=4)
+
+
 @_supply(intrinsics.add_where, types.none, None, types.int64, types.int64, types.uint16)
 def _add_where(builder: Any, data: Any, index: Any, bits: Any, value: Any) -> None:
     address, found, addends = _run_at(builder, data, index, value)

@@ -43,6 +43,10 @@ def bits_below(array: Array, index: Int, value: Real) -> Int:
     """Which of the 64 float32 from this flat index on are below `value`, as an int64's bits."""
 
 
+def turn_square(source: Array, index: Int, step: Int, target: Array, place: Int, to: Int) -> None:
+    """Transposes 16 runs of 16 float32, which lie `step` apart, into runs that lie `to` apart."""
+
+
 def add_where(array: Array, index: Int, bits: Int, value: Int) -> None:
     """Adds to those of the 64 uint16 from this flat index on whose bit is set."""
 

@@ -11,14 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.cpu.intrinsics import add_where, bits_below, divide_bits, prefetch
+from tallyboost.backends.cpu.intrinsics import (
+    add_where,
+    bits_below,
+    divide_bits,
+    prefetch,
+    turn_square,
+)
 from tallyboost.backends.cpu.loader import bind
 from tallyboost.backends.cpu.loops import walk_on
-from tallyboost.formulas.binning import stored_value, value_at
+from tallyboost.formulas.binning import cleaned, stored_value, value_at
 from tallyboost.formulas.bundles import ALL_TARGETS, Batch, Walk
 from tallyboost.formulas.primitives import Array, Int, at, bits_float, compiled, f32, load_four
 
 WORDS, TILE = 8, 512  # of a mask; its rows
+SQUARE, RUN = 16, TILE + 16  # columns read at once; floats from one to the next
 MOST_LEVELS = 12
 # Masks by number: all rows; none; from 4, four for each pair of levels; the planes; the tests
 NO_ROWS, PLANES = 1, 2 * MOST_LEVELS + 4
@@ -40,7 +47,7 @@ class Room(NamedTuple):
     """Each worker's own."""
 
     masks: Array  # int64
-    values: Array  # float32 [TILE]
+    values: Array  # float32 [(1 + SQUARE) * RUN]
     paths: Array  # uint16 [TILE]
     nodes: Array  # int32 [TILE]
 
@@ -112,17 +119,33 @@ def is_faster(sieve: Sieve, walk: Walk, batch: Batch, tile: int) -> bool:
 
 
 @compiled
-def _read(batch: Batch, feature: Int, start: Int, n_rows: Int, values: Array) -> None:
-    if len(batch.starts) == 0:
+def _turn(batch: Batch, feature: Int, start: Int, n_rows: Int, values: Array) -> None:
+    """Copies SQUARE columns of a table that lies by row, each to its own run after the first."""
+    step, first = batch.row_step, start * batch.row_step + feature
+    for index in range(0, n_rows, SQUARE):
+        row = min(index, n_rows - SQUARE)
+        turn_square(batch.values, first + row * step, step, values, RUN + row, RUN)
+        for later in range(row, row + SQUARE):  # the CPU does not foresee reads so far apart
+            prefetch(batch.values, first + later * step + 3 * SQUARE - 1)
+
+
+@compiled
+def _read(batch: Batch, feature: Int, turned: Int, start: Int, n_rows: Int, values: Array) -> Int:
+    """Into the first run of `values`. `turned` is the first feature in the others."""
+    if batch.column_step == 1 and min(batch.row_step, n_rows) >= SQUARE:
+        if feature >= turned + SQUARE:
+            turned = min(feature, batch.row_step - SQUARE)
+            _turn(batch, turned, start, n_rows, values)
+        for index in range(n_rows):
+            values[at(index)] = cleaned(batch, values[at((feature - turned + 1) * RUN + index)])
+    elif len(batch.starts) == 0:
         first = start * batch.row_step + feature * batch.column_step
         for index in range(n_rows):
             values[at(index)] = stored_value(batch, first + index * batch.row_step)
-        # The CPU does not foresee reads from rows that are far apart.
-        for index in range(feature & 7, n_rows if batch.row_step > 32 else 0, 8):
-            prefetch(batch.values, first + index * batch.row_step + 24)
     else:
         for index in range(n_rows):
             values[at(index)] = value_at(batch, start + index, feature)
+    return turned
 
 
 @compiled
@@ -130,12 +153,12 @@ def _make_tests(
     sieve: Sieve, sets: Array, batch: Batch, start: Int, n_rows: Int, masks: Array, values: Array
 ) -> None:
     """The first mask meanwhile has the rows whose value is missing."""
-    feature, n_words = -1, (n_rows + 63) >> 6
+    feature, turned, n_words = -1, -SQUARE, (n_rows + 63) >> 6
     for test in range(len(sieve.tests)):
         flags, word, own = sieve.tests[at(test), 0], sieve.tests[at(test), 1], N_MASKS + test
         if flags >> 2 != feature:
             feature = flags >> 2
-            _read(batch, feature, start, n_rows, values)
+            turned = _read(batch, feature, turned, start, n_rows, values)
             for part in range(n_words):
                 masks[at(part)] = ~bits_below(values, 64 * part, INFINITY)
         missing_left = -(flags & 1)

@@ -154,6 +154,7 @@ class CudaSteps(Backend):
     def _group_features(self, page: Page, bins: Bins, start: int, room: int) -> Array:
         """Cuts the dense `page.features` from `start` into runs that fit in shared memory."""
         if id(page.features) not in self._groups:
+            self._groups = dict(list(self._groups.items())[-8:])  # `approx` bins every round
             sizes = np.diff(self.to_host(bins.offsets))[self.to_host(page.features)]
             sizes = sizes[: len(sizes) - len(page.spans)]
             edges, used = [], room
