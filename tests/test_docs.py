@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # Examples that use one of these run only where it is installed.
-OTHER_TOOLS = r"\b(shap|treelite|xgboost)\b"
+OTHER_TOOLS = r"\b(onnxmltools|onnxruntime|shap|treelite|xgboost)\b"
 
 
 def tokens(page):
