@@ -23,6 +23,7 @@ NEEDS = [
     ("scikit-learn", lambda: tb.cv({}, matrix, stratified=True)),
     ("dask", lambda: tb.dask),
     ("files", lambda: tb.DMatrix("data.csv?format=csv")),
+    ("files", lambda: booster.get_categories(export_to_arrow=True).to_arrow()),
     ("plotting", lambda: tb.plot_importance(booster)),
     ("plotting", lambda: tb.to_graphviz(booster)),
     ("pandas", booster.trees_to_dataframe),
@@ -31,9 +32,9 @@ NEEDS = [
 for extra, action in NEEDS:
     try:
         action()
-    except (ImportError, tb.XGBoostError) as error:
+    except ImportError as error:
         print(error)
-        assert extra in str(error)
+        assert f"`{extra}` extra (pip install" in str(error)
     else:
         raise AssertionError(f"{extra} seems to be installed")
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tallyboost import extras
 from tallyboost.model.schema import Schema
 
 
@@ -22,7 +23,6 @@ class Categories:
 
     def to_arrow(self) -> list[tuple[str, Any]]:
         """Each feature's name, with a pyarrow array or None."""
-        import pyarrow
-
+        pyarrow = extras.require("pyarrow", "to_arrow", "files")
         arrays = {feature: pyarrow.array(values) for feature, values in self._values.items()}
         return [(name, arrays.get(feature)) for feature, name in enumerate(self._names)]

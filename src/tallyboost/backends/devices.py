@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 
+from tallyboost import extras
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.errors import XGBoostError
@@ -44,10 +45,7 @@ def open_backend(device: str, n_threads: int = 0) -> Backend:
     if (ordinal or 0) >= count_gpus():
         raise XGBoostError(f"device is {device!r}, but {count_gpus()} GPUs are visible.")
     if not _has_extra():
-        raise XGBoostError(
-            f"device={device!r} needs tallyboost's `cuda12` or `cuda13` extra, whichever matches "
-            "the driver."
-        )
+        raise extras.missing("cupy and numba_cuda_mlir", f"device={device!r}", *extras.CUDA)
     from tallyboost.backends.cuda.backend import CudaBackend
 
     return CudaBackend(ordinal, CpuBackend(n_threads))

@@ -5,15 +5,13 @@ each worker, `rank` runs a thread that bins its `shares` of the rows, goes throu
 talks to the others by `wire`.
 """
 
+# ruff: noqa: E402
 import importlib
 from typing import Any
 
-try:
-    import distributed  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ImportError(
-        "tallyboost.dask needs the `dask` extra: pip install 'tallyboost[dask]'.", name="dask"
-    ) from error
+from tallyboost import extras
+
+extras.require("distributed", "tallyboost.dask", "dask")
 
 from tallyboost.dask.matrix import DaskDeviceQuantileDMatrix, DaskDMatrix, DaskQuantileDMatrix
 from tallyboost.dask.prediction import inplace_predict, predict

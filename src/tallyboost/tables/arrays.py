@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyboost import extras
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
 
@@ -20,12 +21,7 @@ def is_on_gpu(value: Any) -> bool:
 
 
 def _as_cupy(value: Any, name: str) -> Array:
-    try:
-        import cupy
-    except ImportError:
-        raise XGBoostError(
-            f"{name} is on a GPU, which needs the `cuda12` or `cuda13` extra."
-        ) from None
+    cupy = extras.require("cupy", f"{name} is on a GPU, which", *extras.CUDA)
     has_interface = hasattr(value, "__cuda_array_interface__")
     array = cupy.asarray(value) if has_interface else cupy.from_dlpack(value)
     finish_work_on(array)
