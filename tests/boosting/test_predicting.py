@@ -1,10 +1,12 @@
 """Every way of predicting gives the same bits, and a recording never outlives its model."""
 
 import json
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xgboost
 from scipy import sparse
@@ -100,6 +102,52 @@ def test_small_requests_get_the_answers_of_a_matrix(params):
     for bad, complaint in [(frame.add_suffix("_"), "mismatch"), (data[:, :3], "3 columns")]:
         with pytest.raises(tb.XGBoostError, match=complaint):
             booster.inplace_predict(bad[:1])
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas])
+def test_a_few_rows_of_categories_and_dates_get_the_answers_of_the_whole_frame(convert):
+    data, label = make_table()
+    grade = np.digitize(label, [-1, 0, 1])
+    frame = pd.DataFrame(data).add_prefix("x").assign(day=20240101 + grade % 2, flag=label > 1)
+    frame["text"] = pd.Series(np.array(list("dcba"))[grade]).mask(np.arange(600) % 4 == 0)
+    frame["coded"] = pd.Categorical(grade // 2 * 10, [10, 5, 0])
+    booster = fit(frame, label, {"colsample_bynode": 0.3})
+    expected = booster.predict(tb.DMatrix(frame))
+    for rows in [*(slice(k, k + 1) for k in range(12)), slice(50, 90)]:
+        np.testing.assert_array_equal(booster.inplace_predict(convert(frame[rows])), expected[rows])
+    assert len(booster._state.server._idle["cpu"][0].recordings) == 2
+    with pytest.warns(UserWarning, match="never saw"):
+        booster.inplace_predict(convert(frame[:1].assign(coded=5)))
+    with pytest.raises(tb.XGBoostError, match="was numeric"):
+        booster.inplace_predict(convert(frame[:1].assign(x0="much")))
+
+
+@pytest.mark.parametrize("form", [np.nan_to_num, sparse.csr_array])
+def test_a_few_sparse_rows_or_lists_get_the_answers_of_the_general_path(form):
+    data, label = make_table()
+    data = np.nan_to_num(data).clip(0)
+    booster, rows = fit(form(data), label), sparse.csr_matrix(data[:9])
+    twice = sparse.csr_array(([1, 2, 0.5], [3, 3, 1], [0, 3]), (1, 6))
+    for table in (rows, rows[:1], rows[:, :4], twice, data[:2].tolist(), [[None, 1, 2, 0, 0, 0]]):
+        for missing in (np.nan, 0):
+            expected = booster.predict(tb.DMatrix(table, missing=missing))
+            found = booster.inplace_predict(table, missing=missing)
+            np.testing.assert_array_equal(found, expected)
+    assert len(booster._state.server._idle["cpu"][0].recordings) >= 4
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_forked_child_replays_its_parents_recordings():
+    data, label = make_table(9000)
+    booster, ends = fit(data, label), multiprocessing.Pipe()
+    expected = [booster.inplace_predict(data[:count]) for count in (1, 9000)]
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: ends[0].send([booster.inplace_predict(data[:count]) for count in (1, 9000)])
+    )
+    child.start()
+    assert ends[1].poll(60)
+    assert all(map(np.array_equal, ends[1].recv(), expected))
+    child.join()
 
 
 def test_answers_follow_the_model_as_it_changes():

@@ -5,11 +5,9 @@ million. So the kernels are recorded once for each kind of request, and later on
 at their own values.
 """
 
-import sys
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-import numpy as np
 
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import SoloBackend
@@ -18,49 +16,13 @@ from tallyboost.boosting import prediction, selection
 from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.params import Params
-from tallyboost.tables.arrays import as_float32, device_of, finish_work_on
-from tallyboost.tables.features import HOST_BATCH_CELLS, flat_batch
-from tallyboost.tables.recoding import Outline, make_plan
+from tallyboost.tables.arrays import device_of
+from tallyboost.tables.features import flat_batch
+from tallyboost.tables.small import Shortcut
 
 MOST_OUTPUTS, MOST_KINDS = 1 << 21, 64  # of all the recordings on a desk
 ONE_THREAD = 30_000  # rows times trees; waking the other threads takes as long
 GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
-FLOAT32 = np.dtype(np.float32)
-
-
-def _frame_values(frame: Any, names: list[str] | None) -> Array | None:
-    columns = frame.columns
-    if len(frame.index) * len(columns) > HOST_BATCH_CELLS or not columns.is_unique:
-        return None
-    if names and (found := columns.tolist()) != names and list(map(str, found)) != names:
-        return None
-    if all(isinstance(k, np.dtype) and k.kind in "fiub" for k in set(frame.dtypes.values)):
-        with np.errstate(over="ignore"):
-            return frame.to_numpy(np.float32)
-    return None
-
-
-def plain_values(data: Any, names: list[str] | None) -> Array | None:
-    """An array of numbers, or a pandas frame of them with these columns, as contiguous float32.
-
-    None for any other table, or if that would take a large copy.
-    """
-    if (kind := type(data)) is not np.ndarray:
-        if kind is getattr(sys.modules.get("pandas"), "DataFrame", None):
-            return plain_values(_frame_values(data, names), None)
-        if kind is not getattr(sys.modules.get("cupy"), "ndarray", None):
-            return None
-        finish_work_on(data)
-    if data.ndim != 2 or data.size == 0:
-        return None
-    if (
-        data.dtype is FLOAT32
-        and data.flags.c_contiguous
-        and (kind is not np.ndarray or data.flags.aligned)
-    ):
-        return data
-    is_small = data.size <= HOST_BATCH_CELLS and data.dtype.kind in "fiub"
-    return as_float32(data) if is_small else None
 
 
 class Request(NamedTuple):
@@ -96,11 +58,9 @@ class Server:
     """For a model and parameters that no longer change."""
 
     def __init__(self, model: Ensemble, params: Params) -> None:
-        self._model, self._params, schema = model, params, model.schema
+        self._model, self._params = model, params
         self._idle: dict[str, list[Desk]] = {}
-        _, _, switched, unclear = make_plan(Outline(model.n_features, None), None, schema)
-        is_plain = not (schema.categories or schema.origins or switched or unclear)
-        self._n_columns = model.n_features if is_plain else -1
+        self._shortcut = Shortcut(model.schema)
         self._most_rows = self._most_on_host = MOST_OUTPUTS // len(model.base_score)
         if params.wanted_device != "cpu":
             self._most_on_host = min(self._most_rows, GPU_WORTHY // (len(model.forest.sizes) + 1))
@@ -127,8 +87,7 @@ class Server:
 
         `options` are the rest of a `Request`.
         """
-        values = plain_values(data, names) if self._n_columns > 0 else None
-        if values is None or values.shape[1] != self._n_columns:
+        if (values := self._shortcut.block(data, names, options[1])) is None:
             return None
         device = device_of(values)
         if len(values) > (self._most_on_host if device == "cpu" else self._most_rows):

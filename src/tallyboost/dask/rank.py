@@ -110,7 +110,7 @@ class Rank:
             if self._thread.ident is None:
                 self._thread.start()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._over.wait(), REPORT_SECONDS)
+            await asyncio.wait_for(self._over.wait(), REPORT_SECONDS * bool(self._thread.ident))
         is_over, checkpoint = self._over.is_set(), self._checkpoint
         is_result = is_over and not stop and self.wire.rank == 0
         is_news = checkpoint and checkpoint_after is not None
