@@ -94,7 +94,7 @@ def test_small_requests_get_the_answers_of_a_matrix(params):
         for rows in (slice(0, 1), slice(5, 6), slice(9, 99), slice(None)):
             for missing, kind in [(np.nan, "value"), (1, "margin")]:
                 expected = booster.predict(
-                    tb.DMatrix(table[rows], missing=missing), kind == "margin"
+                    tb.DMatrix(table[rows], missing=missing), kind == "margin", training=True
                 )
                 found = booster.inplace_predict(table[rows], predict_type=kind, missing=missing)
                 np.testing.assert_array_equal(found, expected, strict=True)

@@ -8,7 +8,6 @@ at their own values.
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import SoloBackend
 from tallyboost.backends.devices import open_backend

@@ -123,6 +123,7 @@ class Share(DataIter):
         if "qid" in source.columns:
             edges = self._between_queries(edges)
         self._rows = range(*edges[wire.rank : wire.rank + 2])
+        self._span = self._rows.start, n_rows  # so that the first pass keeps the right sample
         self.info = {n: self._read(n, self._rows) for n in source.columns if n != "data"}
         self._kept: dict[Piece, Any] = {}
         self.reset()

@@ -17,6 +17,7 @@ from tallyboost.dask.rank import Job
 from tallyboost.dask.rounds import Checkpoint, Recipe
 from tallyboost.dask.shares import Source
 from tallyboost.errors import XGBoostError
+from tallyboost.training.loop import check_evals
 
 PATIENCE = 30.0  # seconds for which, after a loss, a cluster may leave missing partitions undone
 
@@ -159,14 +160,8 @@ def train(
     client, evals = partitions.find_client(client), list(evals or ())
     if not isinstance(dtrain, DaskDMatrix):
         raise TypeError(f"dtrain must be a DaskDMatrix, not {type(dtrain).__name__}.")
-    for entry in evals:
-        match entry:
-            case (DaskDMatrix(), str()):
-                continue
-        raise TypeError(f"evals must hold (DaskDMatrix, name) pairs, not {entry!r}.")
+    check_evals(evals, DaskDMatrix)
     names = [name for _, name in evals]
-    if len(set(names)) < len(names):
-        raise XGBoostError(f"The names in evals must differ, but they are {names}.")
     earlier = None if xgb_model is None else Booster(model_file=xgb_model)
     pairs, compares = check_params(params, earlier)
     matrices, places = list_matrices([dtrain, *(matrix for matrix, _ in evals)])

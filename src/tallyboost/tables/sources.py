@@ -30,6 +30,7 @@ class DataIter(ABC):
     """
 
     _pass: object = None  # the latest, which takes the iterator over from any earlier one
+    _span = StreamTable.span
 
     def __init__(
         self,
@@ -146,6 +147,8 @@ def open_source(
         is_there = lambda: alive() or reopen()  # noqa: E731
         source = functools.partial(_from_memory, is_there)
     stream = StreamTable(source, budget, given, n_sampled, n_threads)
+    if isinstance(data, DataIter):
+        stream.span = data._span
     if copies:
         _spool(stream, n_threads)
     else:

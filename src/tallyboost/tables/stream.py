@@ -36,6 +36,7 @@ class StreamTable(Table):
     """`given` are arguments for the whole table. `n_sampled` rows are kept if they fit."""
 
     opened: Table | None = None  # keeps alive a table that the source holds only weakly
+    span = 0, 0  # for a rank's share, the global index of its first row, and the rows of all ranks
 
     def __init__(
         self, source: Source, budget: Budget, given: dict[str, Any], n_sampled: int, n_threads: int
@@ -80,13 +81,13 @@ class StreamTable(Table):
         host, n_rows = CpuBackend(1), first_row + piece.n_rows
         if min(n_rows, most) * piece.n_bytes // piece.n_rows > self.budget.host_bytes // 2:
             most = self._n_sampled = SURVEY_ROWS  # the cuts will take passes of their own
-        if (stride := stride_for(n_rows, most)) > self._stride:
-            wanted, self._stride = sample_rows(0, first_row, stride, host), stride
+        if (stride := stride_for(max(n_rows, self.span[1]), most)) > self._stride:
+            wanted, self._stride = sample_rows(self.span[0], first_row, stride, host), stride
             for place, (rows, table) in enumerate(self._sample):
                 own = wanted[slice(*wanted.searchsorted([rows[0], rows[-1] + 1]))]
                 self._sample[place] = own, table.select(rows.searchsorted(own))
             self._sample = [part for part in self._sample if len(part[0])]
-        if len(rows := sample_rows(first_row, piece.n_rows, stride, host)):
+        if len(rows := sample_rows(self.span[0] + first_row, piece.n_rows, stride, host)):
             self._sample.append((first_row + rows, piece.select(rows)))
 
     def drop_sample(self) -> None:

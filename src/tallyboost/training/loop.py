@@ -19,12 +19,12 @@ def check_arguments(dtrain: DMatrix, num_boost_round: int) -> None:
         raise XGBoostError(f"num_boost_round cannot be negative, but it is {num_boost_round}.")
 
 
-def _check_evals(evals: Evals) -> None:
+def check_evals(evals: Sequence[tuple[object, str]], kind: type = DMatrix) -> None:
     for entry in evals:
         match entry:
-            case (DMatrix(), str()):
+            case (matrix, str()) if isinstance(matrix, kind):
                 continue
-        raise TypeError(f"evals must hold (DMatrix, name) pairs, not {entry!r}.")
+        raise TypeError(f"evals must hold ({kind.__name__}, name) pairs, not {entry!r}.")
     names = [name for _, name in evals]
     if len(set(names)) < len(names):
         raise XGBoostError(f"The names in evals must differ, but they are {names}.")
@@ -139,7 +139,7 @@ def train(
     """
     check_arguments(dtrain, num_boost_round)
     evals, callbacks = list(evals or ()), list(callbacks or ())
-    _check_evals(evals)
+    check_evals(evals)
     booster = first_booster(params, dtrain, evals, xgb_model, num_boost_round)
     if verbose_eval:
         verbose = verbose_eval if evals else None
