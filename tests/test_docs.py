@@ -51,7 +51,7 @@ def examples(page):
             continue
         for words in commands(block):
             if words[:2] in (["tallyboost", "train"], ["tallyboost", "predict"]):
-                yield block.map[0] + 1, f"main({words[1:]})"
+                yield block.map[0] + 1, f"shell({words[1:]})"
 
 
 def needs_gpu(source):
@@ -87,7 +87,7 @@ def given(tmp_path, monkeypatch):
     dump_svmlight_file(X, y, "train.txt")
     xgboost.train({"nthread": 1}, xgboost.DMatrix(X, y), 3).save_model("trained_by_xgboost.json")
     estimator = tallyboost.XGBClassifier(n_estimators=3).fit(X, y)
-    return {"np": np, "xgb": tallyboost, "X": X, "y": y, "estimator": estimator, "main": main}
+    return {"np": np, "xgb": tallyboost, "X": X, "y": y, "estimator": estimator, "shell": main}
 
 
 @pytest.fixture
