@@ -106,10 +106,9 @@ class Shortcut:
             return None
         if not 0 < shape[0] * shape[1] <= MOST_SPREAD or len(ends) != shape[0] + 1 or ends[0] != 0:
             return None
-        counts = ends[1:] - ends[:-1]
-        if counts.min() < 0 or not 0 < ends[-1] == len(columns) == len(values):
+        if (ends[1:] < ends[:-1]).any() or not 0 < ends[-1] == len(columns) == len(values):
             return None
-        places = np.arange(0, shape[0] * shape[1], shape[1]).repeat(counts) + columns
+        places = np.arange(0, shape[0] * shape[1], shape[1]).repeat(ends[1:] - ends[:-1]) + columns
         if columns.min() < 0 or columns.max() >= shape[1] or (places[1:] <= places[:-1]).any():
             return None
         block = self._absent[None].repeat(shape[0], axis=0)
