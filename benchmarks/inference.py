@@ -73,8 +73,11 @@ def other_predictor(kind, path):
     import treelite
 
     if not (library := path.with_suffix(".so")).exists():
-        model, options = treelite.frontend.load_xgboost_model(path), {"parallel_comp": 16}
-        tl2cgen.export_lib(model, "gcc", library, options | {"quantize": 1})
+        model, choices = (
+            treelite.frontend.load_xgboost_model(path),
+            {"parallel_comp": 8, "quantize": 1},
+        )
+        tl2cgen.export_lib(model, "gcc", library, choices, options=["-march=native"])
     predictor = tl2cgen.Predictor(library)
     return lambda rows: predictor.predict(tl2cgen.DMatrix(rows))
 

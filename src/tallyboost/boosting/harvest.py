@@ -17,7 +17,7 @@ from tallyboost.model.forest import EMPTY, NO_THRESHOLD, NODE, Forest
 
 N_FIELDS = len(Trees._fields) - 2
 _FLOATS = ("gain", "weight", "value", "cover")
-LEFT, RIGHT, FEATURE, MISSING_LEFT, VALUE, WEIGHT, GAIN, COVER, N_MEMBERS = range(len(NODE))
+LEFT, RIGHT, FEATURE, MISSING_LEFT, VALUE, WEIGHT, GAIN, COVER, N_MEMBERS = range(9)  # of NODE
 MAX_TURNS, MAX_BYTES = 512, 16 << 20
 
 
