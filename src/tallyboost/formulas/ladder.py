@@ -2,9 +2,9 @@
 
 A node is one int64, its *rung*. From the lowest bit: a float32 limit; whether the value is negated;
 the feature's *slot* among those used; whether the limit is instead a place in `sets`; and, in the
-top 16 bits, how far ahead the children are. The first child takes missing values, and the second
-those that are below the limit. A split that sends missing values left gets that by negating both
-sides. Nothing is below a leaf's limit, and it is its own first child.
+top 16 bits, how far ahead the children are. The second child takes missing values and those below
+the limit; a split that sends missing values right gets that by negating both sides. A leaf's limit
+is NaN, and it is its own second child.
 
 Eight trees, a *flight*, go down in step, so that their loads overlap.
 """
@@ -47,34 +47,25 @@ class Ladder(NamedTuple):
 
 
 @compiled
-def child_by_limit(_: Ladder, rung: Int, value: Real) -> Int:
-    """`child_by_any` where no split is categorical."""
-    return i64(value < bits_float(rung))
+def child_by_limit(value: Real, limit: Real) -> Int:
+    """Which child a row goes to. `value` is already negated if the rung says so."""
+    return i64(not value >= limit)
 
 
 @compiled
-def child_by_any(ladder: Ladder, rung: Int, value: Real) -> Int:
-    """Which child a row goes to. `value` is already negated if the rung says so."""
-    child = child_by_limit(ladder, rung, value)
+def child_by_rung(sets: Array, rung: Int, value: Real) -> Int:
+    """`child_by_limit` where a split may be categorical."""
+    child = child_by_limit(value, bits_float(rung))
     if rung & HAS_SET:
         is_negated = rung & NEGATED != 0
-        is_in = is_member(ladder.sets, rung & 0xFFFFFFFF, -value if is_negated else value)
-        child = i64((value == value) & (is_in == is_negated))
+        is_in = is_member(sets, rung & 0xFFFFFFFF, -value if is_negated else value)
+        child = i64((value != value) | (is_in == is_negated))
     return child
 
 
-def chooser_for(ladder: Ladder) -> Callable[..., Int]:
-    return child_by_any if len(ladder.sets) else child_by_limit
-
-
 @functools.cache
-def climber(read: Callable[..., Real], test: Callable[..., Int]) -> Callable[..., Any]:
-    """`read(row, rung)` gives the value for a rung, from wherever a backend keeps a row."""
-
-    @compiled
-    def step(ladder: Ladder, row: Any, node: Int) -> Int:
-        rung = ladder.rungs[at(node)]
-        return i32(node + (rung >> AHEAD_SHIFT) + test(ladder, rung, read(row, rung)))
+def climber(step: Callable[..., Int]) -> Callable[..., Any]:
+    """`step(ladder, row, node)` gives the next node, for a row kept as its backend likes."""
 
     @compiled
     def step_four(ladder: Ladder, row: Any, nodes: Any) -> Any:

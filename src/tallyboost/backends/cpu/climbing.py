@@ -24,6 +24,8 @@ from tallyboost.formulas.ladder import (
     SLOT_SHIFT,
     Ladder,
     add_flight,
+    child_by_limit,
+    child_by_rung,
     climber,
 )
 from tallyboost.formulas.primitives import (
@@ -39,18 +41,19 @@ from tallyboost.formulas.primitives import (
     load_four,
 )
 
-NEVER, ALWAYS = 0x7FC00000, 0x7F800000  # the bits of NaN, and of infinity, which no value is
-MINUS_ZERO, LOWEST = -(2**31), f32(-np.inf)
+NAN_BITS, MINUS_ZERO, LOWEST = 0x7FC00000, -(2**31), f32(-np.inf)
+LEAF = NAN_BITS - (1 << AHEAD_SHIFT)
 
 
 @compiled
 def _test_of(flags: Int, word: Int) -> Int:
     """A rung's limit and flags, from the last two words of a node in a `Walk`."""
-    if flags & 3 != 1:
-        return (word & 0xFFFFFFFF) + (flags & 1) * NEGATED + (flags >> 1 & 1) * HAS_SET
-    if not bits_float(word) > LOWEST:
-        return ALWAYS
-    bits = i64(float_bits(f32(0) - bits_float(word)))  # -x <= -t is -x < the float after -t
+    threshold = bits_float(word) if bits_float(word) > LOWEST else LOWEST  # which NaN acts as
+    if flags & 2:
+        return word + HAS_SET + (1 - (flags & 1)) * NEGATED
+    if flags & 1:
+        return float_bits(threshold) & 0xFFFFFFFF
+    bits = i64(float_bits(f32(0) - threshold))  # -x <= -t is -x < the float after -t
     return ((bits + 1 if bits >= 0 else bits - 1) & 0xFFFFFFFF) + NEGATED
 
 
@@ -61,13 +64,13 @@ def _lay_out(_: Int, __: Int, walk: Walk, ladder: Ladder, farthest: Array) -> No
         while place < stop:
             node = ladder.rungs[at(place)]
             left, right, flags, word = load_four(walk.nodes, node)
-            ladder.rungs[at(place)], ladder.leaves[at(place)] = NEVER, word
+            ladder.rungs[at(place)], ladder.leaves[at(place)] = LEAF, word
             if left != node:
                 slot, ahead = i64(ladder.slots[at(flags >> 2)]), stop - place
                 rung = _test_of(flags, word) + (slot << SLOT_SHIFT) + (ahead << AHEAD_SHIFT)
                 ladder.rungs[at(place)], farthest[0] = rung, max(farthest[0], ahead)
-                ladder.rungs[at(stop + 1 - (flags & 1))] = left
-                ladder.rungs[at(stop + (flags & 1))], stop = right, stop + 2
+                ladder.rungs[at(stop + (flags & 1))] = left
+                ladder.rungs[at(stop + 1 - (flags & 1))], stop = right, stop + 2
             place += 1
 
 
@@ -83,7 +86,7 @@ def make_ladder(walk: Walk) -> Ladder | None:
         for array, filler in [(walk.roots, n_nodes), (walk.targets, 0), (walk.depths, 0)]
     )
     ladder = Ladder(
-        np.full(n_nodes + 1, NEVER),
+        np.full(n_nodes + 1, LEAF),
         np.full(n_nodes + 1, MINUS_ZERO, np.int32),
         roots,
         targets,
@@ -108,8 +111,18 @@ def _put(row: Array, slot: Int, value: Real) -> None:
 
 
 @compiled
-def _read(row: Array, rung: Int) -> Real:
-    return row[at((rung >> 32) & (2 * MOST_SLOTS - 1))]
+def step_in_order(_: Ladder, row: Any, node: Int) -> Int:
+    """Loading a rung's parts one by one is quicker than taking it apart."""
+    (values, limits, halves), own = row, i64(node)
+    child = child_by_limit(values[at(halves[at(4 * own + 2)])], limits[at(2 * own)])
+    return own + halves[at(4 * own + 3)] + child
+
+
+@compiled
+def step_with_sets(ladder: Ladder, row: Any, node: Int) -> Int:
+    rung = ladder.rungs[at(node)]
+    value = row[0][at((rung >> 32) & (2 * MOST_SLOTS - 1))]
+    return node + (rung >> AHEAD_SHIFT) + child_by_rung(ladder.sets, rung, value)
 
 
 @compiled
@@ -144,8 +157,8 @@ def _add_to_targets(ladder: Ladder, flight: Int, leaves: Any, margin: Array, row
 
 
 @functools.cache
-def predict(test: Formula) -> Kernel:
-    climb = climber(_read, test)
+def predict(step: Formula) -> Kernel:
+    climb = climber(step)
 
     def kernel(
         task: Int, worker: Int, n_tasks: Int, ladder: Ladder, batch: Batch, margin: Array,
@@ -153,6 +166,7 @@ def predict(test: Formula) -> Kernel:
     ) -> None:  # fmt: skip
         """`room` is float32 [worker, row of a tile, `row_size`]."""
         rows, is_sparse = room[worker], len(batch.starts) > 0
+        limits, halves = ladder.rungs.view(np.float32), ladder.rungs.view(np.int16)
         is_single = len(margin) == 1 and len(ladder.vectors) == 0
         for index in range(len(rows) if is_sparse else 0):
             for slot in range(len(ladder.used)):
@@ -167,7 +181,8 @@ def predict(test: Formula) -> Kernel:
                     _copy_dense(ladder, batch, start + index, rows[at(index)])
             for flight in range(len(ladder.depths)):
                 for index in range(n_rows):
-                    leaves, row = climb(ladder, rows[at(index)], flight), at(first + index)
+                    leaves = climb(ladder, (rows[at(index)], limits, halves), flight)
+                    row = at(first + index)
                     if is_single:
                         margin[0, row] = add_flight(margin[0, row], leaves)
                     else:

@@ -12,7 +12,16 @@ from tallyboost.backends.base import Formula
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import value_at
 from tallyboost.formulas.bundles import ALL_TARGETS, Batch
-from tallyboost.formulas.ladder import FLIGHT, MOST_SLOTS, Ladder, add_flight, climber
+from tallyboost.formulas.ladder import (
+    AHEAD_SHIFT,
+    FLIGHT,
+    MOST_SLOTS,
+    Ladder,
+    add_flight,
+    child_by_limit,
+    child_by_rung,
+    climber,
+)
 from tallyboost.formulas.primitives import (
     Array,
     Int,
@@ -22,6 +31,7 @@ from tallyboost.formulas.primitives import (
     compiled,
     f32,
     float_bits,
+    i32,
     i64,
 )
 
@@ -40,6 +50,18 @@ def shared_bytes(ladder: Ladder, n_targets: int, n_groups: int) -> int:
 def _read(row: Int, rung: Int) -> Real:
     value = cuda.shared.array(0, f32)[at(row + 16 * ((rung >> 32) & (2 * MOST_SLOTS - 2)))]
     return bits_float(float_bits(value) + (rung >> 32 << 31))  # flips the sign
+
+
+@compiled
+def step_in_order(ladder: Ladder, row: Int, node: Int) -> Int:
+    rung = ladder.rungs[at(node)]
+    return i32(node + (rung >> AHEAD_SHIFT) + child_by_limit(_read(row, rung), bits_float(rung)))
+
+
+@compiled
+def step_with_sets(ladder: Ladder, row: Int, node: Int) -> Int:
+    rung = ladder.rungs[at(node)]
+    return i32(node + (rung >> AHEAD_SHIFT) + child_by_rung(ladder.sets, rung, _read(row, rung)))
 
 
 @compiled
@@ -75,8 +97,8 @@ def _add_leaves(
 
 
 @functools.cache
-def predict(test: Formula) -> Kernel:
-    climb = climber(_read, test)
+def predict(step: Formula) -> Kernel:
+    climb = climber(step)
 
     def kernel(ladder: Ladder, batch: Batch, seat_bits: Int, margin: Array) -> None:
         shared, thread = cuda.shared.array(0, f32), i64(cuda.threadIdx.x)

@@ -32,7 +32,7 @@ from tallyboost.formulas.bundles import (
     Work,
 )
 from tallyboost.formulas.fixed_point import EXPONENTS
-from tallyboost.formulas.ladder import Ladder, chooser_for
+from tallyboost.formulas.ladder import Ladder
 from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.routing import walk_values
 
@@ -203,4 +203,5 @@ class CudaSteps(Backend):
         size = predicting.shared_bytes(ladder, n_targets, n_groups)
         grid = Grid((divide_up(wanted, n_groups),), 32 * predicting.WARPS, size, resident=2)
         seat_bits = (predicting.WARPS // n_groups).bit_length() - 1
-        self.launch(predicting.predict(chooser_for(ladder)), grid, ladder, batch, seat_bits, margin)
+        step = predicting.step_with_sets if len(ladder.sets) else predicting.step_in_order
+        self.launch(predicting.predict(step), grid, ladder, batch, seat_bits, margin)
