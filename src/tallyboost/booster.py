@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import EllipsisType
-from typing import Any
+from typing import Any, TypedDict
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,6 +30,15 @@ Parameters = Mapping[str, Any] | Iterable[tuple[str, Any]]
 ModelFile = str | os.PathLike[str] | bytes | bytearray
 CustomObjective = Callable[[NDArray[np.float32], DMatrix], tuple[Any, Any]]
 CustomMetric = Callable[[NDArray[np.float32], DMatrix], Any]
+
+
+class _Pickled(TypedDict):
+    model: bytes | None
+    params: dict[str, Any]
+    shape: tuple[int, int] | None
+    attributes: dict[str, str]
+    feature_names: list[str] | None
+    feature_types: list[str] | None
 
 
 class Booster(Attributes, Inspection, Predicting):
@@ -174,12 +184,19 @@ class Booster(Attributes, Inspection, Predicting):
     def __setstate__(self, stored: dict[str, Any]) -> None:
         if stored.get("format") != PICKLE_FORMAT:
             raise XGBoostError("The pickle was made by a newer tallyboost; upgrade to load it.")
+        try:
+            own = msgspec.convert(stored, _Pickled, builtin_types=[bytes])
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise XGBoostError(f"The pickled booster is damaged: {error}.") from None
         state = self._state = State()
-        if stored["model"] is not None:
-            self.load_model(stored["model"])
-        self.set_param(stored["params"])
-        state.shape, state.attributes = stored["shape"], dict(stored["attributes"])
-        state.feature_names, state.feature_types = stored["feature_names"], stored["feature_types"]
+        if own["model"] is not None:
+            self.load_model(own["model"])
+        self.set_param(own["params"])
+        state.shape, state.attributes = own["shape"], own["attributes"]
+        state.feature_names, state.feature_types = own["feature_names"], own["feature_types"]
+        for listed in filter(None, (state.feature_names, state.feature_types)):
+            if state.has_model and len(listed) != state.n_features:
+                raise XGBoostError("The pickled booster's feature names or types are miscounted.")
 
     def copy(self) -> "Booster":
         return Booster(model_file=self)

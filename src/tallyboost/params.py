@@ -240,7 +240,7 @@ def check(name: str, value: Any) -> Any:
     field = _NAMES[name]
     try:
         return msgspec.convert(_plain(field, value), FIELDS[field], strict=False)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         wanted = allowed_values(field) or HELP[field]
         raise XGBoostError(f"{name}={value!r} is not valid ({error}). Allowed: {wanted}") from None
 

@@ -1,5 +1,6 @@
 """A damaged model is refused, or else works in every way within a small memory."""
 
+import contextlib
 import functools
 import json
 
@@ -206,6 +207,44 @@ def test_a_very_deep_tree_predicts_but_is_not_indented():
     assert booster.get_dump(dump_format="dot")[0].count("->") == 2 * 4097
     with pytest.raises(tb.XGBoostError, match="4097 levels deep"):
         booster.get_dump()
+    with pytest.raises(tb.XGBoostError, match="4097 levels deep"):
+        booster.predict(tb.DMatrix(DATA), pred_contribs=True)
+
+
+def test_a_path_of_too_many_features_is_explained_only_approximately():
+    document, shape, tree = plain()
+    lefts = [-1 if node % 2 else node + 1 for node in range(2 * 1025)] + [-1]
+    relink(tree, lefts, [left + (left > 0) for left in lefts])
+    tree["split_indices"], shape["num_feature"] = [n // 2 for n in range(len(lefts))], "1026"
+    booster, matrix = loaded(document), tb.DMatrix(np.zeros((1, 1026)))
+    assert np.isfinite(booster.predict(matrix, pred_contribs=True, approx_contribs=True)).all()
+    with pytest.raises(tb.XGBoostError, match="1025 features"):
+        booster.predict(matrix, pred_contribs=True)
+
+
+def test_bins_are_not_made_for_a_vast_declared_width_or_code():
+    (wide, shape, _), (coded, _, tree) = plain("sparse"), plain("codes")
+    shape["num_feature"], tree["categories"][-1] = str(2**28), 2**24 - 1
+
+    def work():
+        for kind, document in {"sparse": wide, "codes": coded}.items():
+            with pytest.raises(tb.XGBoostError, match="To train it further"):
+                tb.train({}, sound(kind)[2], 1, xgb_model=loaded(document))
+
+    capped(work)
+
+
+def test_a_damaged_pickled_state_is_refused_or_works():
+    (booster, data, matrix), rng = sound("codes"), np.random.default_rng(0)
+
+    def work():
+        for _ in range(40 * EFFORT):
+            twin = tb.Booster()
+            with contextlib.suppress(tb.XGBoostError):
+                twin.__setstate__(with_bad_value(booster.__getstate__(), rng))
+                use(twin, data, matrix)
+
+    capped(work)
 
 
 def test_half_a_character_is_refused():

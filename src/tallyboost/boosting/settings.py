@@ -11,12 +11,14 @@ import numpy as np
 from tallyboost.boosting.objectives import find_objective
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.bundles import ALL_TARGETS
+from tallyboost.model.attributes import PARAMS
 from tallyboost.model.ensemble import Ensemble, Linear
 from tallyboost.model.schema import Categories, Schema
 from tallyboost.params import OF_THE_MODEL, SAVED, Params, check
 
-ATTRIBUTE = "tallyboost"
+ATTRIBUTE = PARAMS
 FORMAT = 1
+MOST_UNSEEN = 1 << 16  # codes above those of the data, each of which takes a bin
 
 
 def new_model(params: Params, schema: Schema, n_label_columns: int) -> Ensemble:
@@ -81,6 +83,12 @@ def with_seen_codes(model: Ensemble, own: Callable[[], Schema]) -> Schema:
                         f"Feature {feature} is categorical; give it feature_types 'c'."
                     )
                 count = 1 + max(model.forest.members[on_feature].max(initial=0), new.max(initial=0))
+                if count - 1 - new.max(initial=0) > MOST_UNSEEN:
+                    raise XGBoostError(
+                        f"The model splits feature {feature} on the category {count - 1}, but the "
+                        f"data's highest is {new.max(initial=0)}. To train it further, they can "
+                        f"differ by {MOST_UNSEEN} at most."
+                    )
             codes = np.arange(count if values is None else len(values), dtype=np.int32)
             categories[feature] = Categories(values, codes)
     return dataclasses.replace(model.schema, categories=categories)

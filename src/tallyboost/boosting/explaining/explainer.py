@@ -11,6 +11,7 @@ from tallyboost.backends.base import Backend, divide_up, kept_in
 from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.explaining.paths import Survey
 from tallyboost.boosting.prediction import first_margins, for_linear, intercept_of, kept_walk
+from tallyboost.errors import XGBoostError
 from tallyboost.formulas import contributions, shapley
 from tallyboost.formulas.bundles import Batch, Coded
 from tallyboost.formulas.fixed_point import clear_limbs
@@ -22,10 +23,16 @@ from tallyboost.pages.dataset import Pages
 from tallyboost.tables.info import Floats
 
 GROVE_NODES = 1 << 20  # whose table takes 64 MB a walk
+MAX_PATH = 1024  # features; the cost of the rule grows with their cube
 
 
 @functools.cache
 def _gauss_rule(path_length: int) -> NDArray[np.float64]:
+    if path_length > MAX_PATH:
+        raise XGBoostError(
+            f"A path in a tree has {path_length} features; SHAP values allow {MAX_PATH}. "
+            "Use approx_contribs."
+        )
     points, weights = np.polynomial.legendre.leggauss(POINTS * divide_up(path_length, 2 * POINTS))
     return np.column_stack([(points + 1) / 2, weights / 2])
 

@@ -14,6 +14,7 @@ from tallyboost.formulas.shapley import Paths
 from tallyboost.model.forest import Forest
 
 LEAF_BITS = 44  # of the most that the leaves can add up to; one credit may have 51
+MAX_DEPTH = 4096  # `_link` climbs from every node
 
 
 def _link(
@@ -85,6 +86,8 @@ class Survey:
         if not np.isfinite(largest):
             raise XGBoostError("SHAP values need finite leaves, but the model has another.")
         self.scale = math.ldexp(1, LEAF_BITS - math.frexp(float(largest) * len(forest.sizes))[1])
+        if (depth := self._walk.depths.max(initial=0)) > MAX_DEPTH:
+            raise XGBoostError(f"A tree is {depth} levels deep; SHAP values allow {MAX_DEPTH}.")
         features = forest.nodes["feature"][forest.nodes["left"] >= 0]
         is_used = np.bincount(features, minlength=n_features) > 0
         self.used, places = np.flatnonzero(is_used), np.cumsum(is_used) - 1

@@ -18,6 +18,7 @@ GROWERS = {
     "grow_colmaker": "exact",
 }
 REVISERS, SOLVERS = ("refresh", "prune"), ("shotgun", "coord_descent")
+MOST_LACKING = 1 << 20  # columns of a sparse table, each of which is binned all the same
 
 _DART = {"rate_drop", "one_drop", "skip_drop", "sample_type", "normalize_type"}
 _LINEAR = {"feature_selector", "top_k", "tolerance"}
@@ -98,6 +99,12 @@ def check(params: Params, model: Ensemble, dataset: Dataset) -> None:
     """Refuses what the chosen method cannot do."""
     _check_updater(params)
     kind = kind_of(params)
+    is_borne_out = model.schema.blanks is not None or model.linear is not None  # by its file
+    if not is_borne_out and model.n_features - dataset.n_columns > MOST_LACKING:
+        raise XGBoostError(
+            f"data has {dataset.n_columns} columns, but the model declares {model.n_features}. "
+            "To train it further, give the data the model's width."
+        )
     if kind == "update" and len(model.forest.vectors) > 0:
         raise XGBoostError("Trees with vector leaves cannot be refreshed or pruned.")
     if "refresh" in steps_of(params) and directions(params, model):
