@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends.base import Formula, divide_up
+from tallyboost.backends.cpu.intrinsics import prefetch
 from tallyboost.backends.cpu.loader import bind
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import stored_value
@@ -126,9 +127,15 @@ def step_with_sets(ladder: Ladder, row: Any, node: Int) -> Int:
 
 
 @compiled
+def _is_a_run(ladder: Ladder, batch: Batch) -> Int:
+    """Whether a row's slots are values that follow each other."""
+    return batch.column_step == 1 and len(ladder.used) == len(ladder.slots)
+
+
+@compiled
 def _copy_dense(ladder: Ladder, batch: Batch, index: Int, row: Array) -> None:
     first = index * batch.row_step
-    if batch.column_step == 1 and len(ladder.used) == len(ladder.slots):
+    if _is_a_run(ladder, batch):
         for slot in range(len(ladder.used)):
             _put(row, slot, stored_value(batch, first + slot))
     else:
@@ -167,6 +174,8 @@ def predict(step: Formula) -> Kernel:
         """`room` is float32 [worker, row of a tile, `row_size`]."""
         rows, is_sparse = room[worker], len(batch.starts) > 0
         limits, halves = ladder.rungs.view(np.float32), ladder.rungs.view(np.int16)
+        # While a tile climbs, each flight fetches its share of every row of the next.
+        share = (len(ladder.slots) // (16 * len(ladder.depths)) + 1) * 16 * _is_a_run(ladder, batch)
         is_single = len(margin) == 1 and len(ladder.vectors) == 0
         for index in range(len(rows) if is_sparse else 0):
             for slot in range(len(ladder.used)):
@@ -180,7 +189,10 @@ def predict(step: Formula) -> Kernel:
                 else:
                     _copy_dense(ladder, batch, start + index, rows[at(index)])
             for flight in range(len(ladder.depths)):
+                coming = (start + n_rows) * batch.row_step + flight * share
                 for index in range(n_rows):
+                    for ahead in range(0, min(share, len(ladder.slots) - flight * share), 16):
+                        prefetch(batch.values, coming + index * batch.row_step + ahead)
                     leaves = climb(ladder, (rows[at(index)], limits, halves), flight)
                     row = at(first + index)
                     if is_single:

@@ -111,11 +111,12 @@ def make_sieve(walk: Walk) -> Sieve:
 
 
 def is_faster(sieve: Sieve, walk: Walk, batch: Batch, tile: int) -> bool:
-    """Than climbing, for one tile. The costs are in nanoseconds."""
-    read, n_levels = 6 if len(batch.starts) > 0 else 0.5, int(walk.depths.sum())
-    tests = sieve.n_compares / 40 + 0.7 * len(sieve.trees)
-    row = tests + read * sieve.n_features + (read + 1.5) * sieve.n_walked
-    return len(sieve.tests) < 1 << 20 and len(sieve.steps) / tile + row < 0.6 * n_levels
+    """Than climbing. The costs are a row's, in nanoseconds, as fitted on an AMD EPYC."""
+    n_levels, is_sparse = int(walk.depths.sum()), len(batch.starts) > 0
+    sifted = 0.1 * n_levels + 0.9 * len(sieve.steps) / tile + sieve.n_compares * (0.015 + 3 / tile)
+    sifted += (6 * (sieve.n_features + sieve.n_walked) if is_sparse else 0) + 2 * sieve.n_walked
+    climbed = n_levels * ((0.9 if sieve.n_features > 128 else 0.65) + (len(walk.sets) > 0))
+    return len(sieve.tests) < 1 << 20 and sifted < climbed
 
 
 @compiled
