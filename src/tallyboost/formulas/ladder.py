@@ -86,10 +86,7 @@ def climber(step: Callable[..., Int]) -> Callable[..., Any]:
                 a, b = step_four(ladder, row, a), step_four(ladder, row, b)
             has_moved = (_total(a) != before_a) | (_total(b) != before_b)
             depth = depth - SURE_LEVELS + 1 if has_moved else 0
-        return (
-            _leaf(ladder, a[0]), _leaf(ladder, a[1]), _leaf(ladder, a[2]), _leaf(ladder, a[3]),
-            _leaf(ladder, b[0]), _leaf(ladder, b[1]), _leaf(ladder, b[2]), _leaf(ladder, b[3]),
-        )  # fmt: skip
+        return leaves_at(ladder, a, b)
 
     return climb
 
@@ -102,6 +99,15 @@ def _total(nodes: Any) -> Int:
 @compiled
 def _leaf(ladder: Ladder, node: Int) -> Real:
     return bits_float(ladder.leaves[at(node)])
+
+
+@compiled
+def leaves_at(ladder: Ladder, a: Any, b: Any) -> Any:
+    """Of a flight's first four nodes and its last four."""
+    return (
+        _leaf(ladder, a[0]), _leaf(ladder, a[1]), _leaf(ladder, a[2]), _leaf(ladder, a[3]),
+        _leaf(ladder, b[0]), _leaf(ladder, b[1]), _leaf(ladder, b[2]), _leaf(ladder, b[3]),
+    )  # fmt: skip
 
 
 @compiled

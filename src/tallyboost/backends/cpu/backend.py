@@ -36,7 +36,7 @@ from tallyboost.formulas.bundles import (
     Work,
 )
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS
-from tallyboost.formulas.ladder import Ladder
+from tallyboost.formulas.ladder import FLIGHT, Ladder
 from tallyboost.formulas.primitives import Array
 
 MIN_TILE, MAX_TILE = 1024, 32768  # rows
@@ -279,8 +279,9 @@ class CpuBackend(Backend):
         n_tasks, size = min(n_tasks, divide_up(batch.n_rows, 16)), climbing.row_size(ladder)
         tile = min(divide_up(batch.n_rows, max(n_tasks, 1)), max(CLIMBING_FLOATS // size, 4))
         room = self.scratch("climbing rows", (self.n_threads, tile, size), np.float32)
+        places = self._private("places", (FLIGHT * climbing.FLIGHTS_ALONE,), np.int32)
         step = climbing.step_with_sets if len(ladder.sets) else climbing.step_in_order
-        self.launch(climbing.predict(step), n_tasks, n_tasks, ladder, batch, margin, room)
+        self.launch(climbing.predict(step), n_tasks, n_tasks, ladder, batch, margin, room, places)
 
     def _sift(
         self, tile: int, sieve: sifting.Sieve, walk: Walk, batch: Batch, margin: Array

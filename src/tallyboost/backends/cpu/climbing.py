@@ -28,6 +28,7 @@ from tallyboost.formulas.ladder import (
     child_by_limit,
     child_by_rung,
     climber,
+    leaves_at,
 )
 from tallyboost.formulas.primitives import (
     Array,
@@ -43,6 +44,7 @@ from tallyboost.formulas.primitives import (
 )
 
 NAN_BITS, MINUS_ZERO, LOWEST = 0x7FC00000, -(2**31), f32(-np.inf)
+FLIGHTS_ALONE = 8
 LEAF = NAN_BITS - (1 << AHEAD_SHIFT)
 
 
@@ -154,7 +156,10 @@ def _copy_sparse(ladder: Ladder, batch: Batch, index: Int, row: Array, undoes: I
 
 
 @compiled
-def _add_to_targets(ladder: Ladder, flight: Int, leaves: Any, margin: Array, row: Int) -> None:
+def _add_leaves(ladder: Ladder, flight: Int, leaves: Any, margin: Array, row: Int) -> None:
+    if len(margin) == 1 and len(ladder.vectors) == 0:
+        margin[0, at(row)] = add_flight(margin[0, at(row)], leaves)
+        return
     for own in range(FLIGHT):
         target = ladder.targets[at(FLIGHT * flight + own)]
         if target != ALL_TARGETS:
@@ -167,16 +172,35 @@ def _add_to_targets(ladder: Ladder, flight: Int, leaves: Any, margin: Array, row
 def predict(step: Formula) -> Kernel:
     climb = climber(step)
 
+    @compiled
+    def climb_alone(ladder: Ladder, row: Any, nodes: Array, margin: Array, place: Int) -> None:
+        """With no other row to overlap its loads, many more trees go down in step."""
+        for first in range(0, len(ladder.depths), FLIGHTS_ALONE):
+            depths, roots = (
+                ladder.depths[first : first + FLIGHTS_ALONE],
+                ladder.roots[FLIGHT * first :],
+            )
+            deepest = 0
+            for depth in depths:
+                deepest = max(deepest, depth)
+            for own in range(FLIGHT * len(depths)):
+                nodes[at(own)] = roots[at(own)]
+            for _ in range(deepest):
+                for own in range(FLIGHT * len(depths)):
+                    nodes[at(own)] = step(ladder, row, nodes[at(own)])
+            for own in range(len(depths)):
+                leaves = leaves_at(ladder, load_four(nodes, 2 * own), load_four(nodes, 2 * own + 1))
+                _add_leaves(ladder, first + own, leaves, margin, place)
+
     def kernel(
         task: Int, worker: Int, n_tasks: Int, ladder: Ladder, batch: Batch, margin: Array,
-        room: Array,
+        room: Array, places: Array,
     ) -> None:  # fmt: skip
         """`room` is float32 [worker, row of a tile, `row_size`]."""
         rows, is_sparse = room[worker], len(batch.starts) > 0
         limits, halves = ladder.rungs.view(np.float32), ladder.rungs.view(np.int16)
         # While a tile climbs, each flight fetches its share of every row of the next.
         share = (len(ladder.slots) // (16 * len(ladder.depths)) + 1) * 16 * _is_a_run(ladder, batch)
-        is_single = len(margin) == 1 and len(ladder.vectors) == 0
         for index in range(len(rows) if is_sparse else 0):
             for slot in range(len(ladder.used)):
                 _put(rows[index], slot, batch.absent[at(ladder.used[at(slot)])])
@@ -188,17 +212,15 @@ def predict(step: Formula) -> Kernel:
                     _copy_sparse(ladder, batch, start + index, rows[at(index)], 0)
                 else:
                     _copy_dense(ladder, batch, start + index, rows[at(index)])
-            for flight in range(len(ladder.depths)):
+            if n_rows == 1:
+                climb_alone(ladder, (rows[0], limits, halves), places[worker], margin, first)
+            for flight in range(len(ladder.depths) if n_rows > 1 else 0):
                 coming = (start + n_rows) * batch.row_step + flight * share
                 for index in range(n_rows):
                     for ahead in range(0, min(share, len(ladder.slots) - flight * share), 16):
                         prefetch(batch.values, coming + index * batch.row_step + ahead)
                     leaves = climb(ladder, (rows[at(index)], limits, halves), flight)
-                    row = at(first + index)
-                    if is_single:
-                        margin[0, row] = add_flight(margin[0, row], leaves)
-                    else:
-                        _add_to_targets(ladder, flight, leaves, margin, row)
+                    _add_leaves(ladder, flight, leaves, margin, first + index)
             for index in range(n_rows if is_sparse else 0):
                 _copy_sparse(ladder, batch, start + index, rows[at(index)], 1)
 
