@@ -174,7 +174,7 @@ def race(workload, device, folder):
     times, scores = [math.inf] * 2, [0, 0]
     for turn in range(3):
         for index, library in enumerate([tallyboost, xgboost]):
-            if turn == 0 or times[index] < 0.25:
+            if turn == 0 or times[index] < 0.4:
                 start = time.perf_counter()
                 model = run(library, workload.rounds)
                 times[index] = min(times[index], time.perf_counter() - start)

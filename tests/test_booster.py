@@ -216,3 +216,11 @@ def test_an_objective_follows_its_parameters_between_rounds():
     booster.set_param("scale_pos_weight", 3)
     booster.update(matrix, 1)
     assert booster.save_raw() == expected.save_raw()
+
+
+def test_xgboosts_own_objects_are_refused_by_their_full_names():
+    matrix = xgboost.DMatrix(*make_table())
+    with pytest.raises(TypeError, match=r"not xgboost\.core\.DMatrix"):
+        tb.train({}, matrix)
+    with pytest.raises(TypeError, match=r"xgboost\.core\.Booster.*save_raw"):
+        tb.Booster(model_file=xgboost.train({}, matrix, 1))

@@ -16,7 +16,7 @@ from tallyboost.boosting.attributes import Attributes
 from tallyboost.boosting.custom import as_pairs
 from tallyboost.boosting.state import State
 from tallyboost.categories import Categories
-from tallyboost.errors import XGBoostError
+from tallyboost.errors import XGBoostError, type_of
 from tallyboost.files import replace_file
 from tallyboost.inspection import Inspection
 from tallyboost.matrix import DMatrix
@@ -159,6 +159,11 @@ class Booster(Attributes, Inspection, Predicting):
         """From a path or from `save_raw` bytes. If it is refused, the booster is as it was."""
         if isinstance(fname, bytes | bytearray):
             content, origin = bytes(fname), "the given bytes"
+        elif not isinstance(fname, str | os.PathLike):
+            raise TypeError(
+                f"A model is a path, bytes or a tallyboost Booster, not {type_of(fname)}. "
+                "For one of XGBoost's, pass its file or its save_raw()."
+            )
         else:
             try:
                 content, origin = Path(fname).expanduser().read_bytes(), os.fspath(fname)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.booster import Booster
-from tallyboost.errors import XGBoostError
+from tallyboost.errors import XGBoostError, type_of
 from tallyboost.matrix import DMatrix
 
 __all__ = ["shap_values"]
@@ -31,7 +31,7 @@ def shap_values(
         raise NotImplementedError("X_background must be None: the trees' covers stand for it.")
     if not isinstance(model, Booster):
         if not hasattr(model, "get_booster"):
-            raise TypeError(f"model must be a Booster or an estimator, not {type(model).__name__}.")
+            raise TypeError(f"model must be a Booster or an estimator, not {type_of(model)}.")
         iteration_range = model._rounds(iteration_range)
     if not isinstance(X, DMatrix):
         missing = getattr(model, "missing", None) if missing is None else missing

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tallyboost.booster import Booster
 from tallyboost.callback.steering import higher_is_better
-from tallyboost.errors import XGBoostError
+from tallyboost.errors import XGBoostError, type_of
 from tallyboost.extras import require
 from tallyboost.model import dumps
 from tallyboost.model.description import FilePath
@@ -35,7 +35,7 @@ def _new_axes(width: float = 0, height: float = 0) -> Any:
 def _booster_of(model: Any) -> Booster:
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if not isinstance(booster, Booster):
-        raise TypeError(f"booster must be a Booster or an estimator, not {type(model).__name__}.")
+        raise TypeError(f"booster must be a Booster or an estimator, not {type_of(model)}.")
     return booster
 
 

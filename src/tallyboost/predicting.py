@@ -11,7 +11,7 @@ from tallyboost.boosting import prediction, selection, serving
 from tallyboost.boosting.explaining.explainer import Explainer
 from tallyboost.boosting.methods import dart
 from tallyboost.boosting.state import State
-from tallyboost.errors import XGBoostError
+from tallyboost.errors import XGBoostError, type_of
 from tallyboost.matrix import DMatrix
 from tallyboost.pages.dataset import Dataset, QuantileDataset
 from tallyboost.storage.budget import Budget
@@ -24,7 +24,7 @@ from tallyboost.tables.sources import open_source
 
 def dataset_of(matrix: Any, name: str) -> Dataset:
     if not isinstance(matrix, DMatrix):
-        raise TypeError(f"{name} must be a DMatrix, not {type(matrix).__name__}.")
+        raise TypeError(f"{name} must be a DMatrix, not {type_of(matrix)}.")
     return matrix._dataset
 
 

@@ -95,6 +95,19 @@ def test_trees_that_outgrow_their_tables_are_the_same(device, monkeypatch):
     assert fit(data, label, params).save_raw() == expected
 
 
+@pytest.mark.parametrize("most_nodes", [65536, 40, 3])
+def test_a_queue_grows_the_trees_of_a_fixed_schedule_with_any_pool(device, monkeypatch, most_nodes):
+    data, label = make_table(3000, 4, "classes")
+    data[:, 3] = np.arange(3000) % 9
+    params = OBJECTIVES["classes"] | {"max_depth": 10, "max_cat_to_onehot": 2, "subsample": 0.8}
+    params |= {"colsample_bynode": 0.8, "device": device}
+    found = fit(
+        data, label, params | {"max_cached_hist_node": most_nodes}, feature_types=list("qqqc")
+    )
+    monkeypatch.setattr(layout, "FULL_ROWS", 1)
+    assert trees_of(found) == trees_of(fit(data, label, params, feature_types=list("qqqc")))
+
+
 def test_a_level_may_have_more_nodes_than_one_pass_takes(device):
     data = (np.arange(4096)[:, None] >> np.arange(12)) & 1
     label = data @ 0.7 ** np.arange(12)

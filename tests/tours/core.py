@@ -21,6 +21,7 @@ def tour():
         booster.predict(matrix)
         booster.predict(matrix, output_margin=True)
     tb.train({"max_leaves": 3}, matrix, 1, obj=lambda margin, _: (margin - label, margin))
+    fit(data[:99], label[:99], {"max_depth": 0}, 1)
     codes = sparse.csr_array(np.eye(50) * 3)
     booster = fit(codes, np.arange(50), {"max_cat_to_onehot": 1}, feature_types="c")
     booster.inplace_predict(codes)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tallyboost.backends.kernels import address_of
 from tallyboost.formulas.bundles import (
     Batch,
     Growth,
@@ -31,10 +32,6 @@ PER_ROW = "per row"
 
 def kept_in(layouts: dict[str, Any], name: str, make: Callable[..., Any], *arguments: Any) -> Any:
     return layouts[name] if name in layouts else layouts.setdefault(name, make(*arguments))
-
-
-def address_of(array: Array) -> int:
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def divide_up(count: int, size: int) -> int:

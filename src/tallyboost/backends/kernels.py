@@ -5,6 +5,7 @@ and the bits of an int64 or float64 for a scalar. That code is cached on disk un
 package's sources, so a process that finds it there never imports a compiler.
 """
 
+import ctypes
 import functools
 import hashlib
 import os
@@ -28,7 +29,7 @@ class ArrayKind(NamedTuple):
     ndim: int
 
 
-_WHOLE, _REAL = (int, np.integer), (float, np.floating)
+_WHOLE, _NUMBERS = (int, np.integer), (int, float, np.integer, np.floating)
 _compiling = threading.RLock()
 
 
@@ -46,25 +47,35 @@ def _kind_of(dtype: np.dtype[Any], ndim: int) -> Any:
     return ArrayKind(dtype.str, ndim)
 
 
+def address_of(array: Any) -> int:
+    """A NumPy array keeps it right after the object's header, which is ten times as quick to read
+    as `array.ctypes.data`."""
+    if isinstance(array, np.ndarray):
+        return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return int(array.data.ptr)
+
+
 def flatten(argument: Any, seen: dict[int, Any]) -> tuple[Signature, list[int]]:
     """The signature and words of `argument`. `seen` remembers what several calls share."""
-    if isinstance(argument, _WHOLE):
-        return int, [int(argument)]
-    if isinstance(argument, _REAL):
+    if (known := seen.get(id(argument))) is not None:
+        return known[1]
+    if isinstance(argument, tuple):
+        kinds, words = [], []
+        for member in argument:
+            kind, own = (int, [member]) if type(member) is int else flatten(member, seen)
+            kinds.append(kind)
+            words += own
+        signature: Signature = type(argument), tuple(kinds)
+    elif isinstance(argument, _NUMBERS):
+        if isinstance(argument, _WHOLE):
+            return int, [int(argument)]
         return float, list(struct.unpack("q", struct.pack("d", argument)))
-    if (known := seen.get(id(argument))) is None:
-        if isinstance(argument, tuple):
-            members = [flatten(member, seen) for member in argument]
-            signature = type(argument), tuple([kind for kind, _ in members])
-            words = [word for _, own in members for word in own]
-        else:
-            assert argument.flags.c_contiguous, "kernels take contiguous arrays"
-            address = (
-                argument.ctypes.data if isinstance(argument, np.ndarray) else argument.data.ptr
-            )
-            signature, words = _kind_of(argument.dtype, argument.ndim), [address, *argument.shape]
-        known = seen[id(argument)] = argument, (signature, words)
-    return known[1]
+    else:
+        assert argument.flags.c_contiguous, "kernels take contiguous arrays"
+        signature = _kind_of(argument.dtype, argument.ndim)
+        words = [address_of(argument), *argument.shape]
+    seen[id(argument)] = argument, (signature, words)
+    return signature, words
 
 
 def compiler_type(signature: Signature, types: Any) -> Any:

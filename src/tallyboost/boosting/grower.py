@@ -77,27 +77,26 @@ class Grower(Runner):
         self.growth = Growth(ground.bins, pool, trees, nodes, ground.rules, ground.round)
         self._tables = trees, nodes, ground.rules, ground.round
         self._levels: dict[Hashable, tuple[Level, Level, Jobs]] = {}
-        if not layout.fixed:
+        if layout.schedule == "planned":
             self._planner = Planner(layout.n_trees, layout.capacity, layout.n_slots, layout.limits)
             self._stand_in = backend.empty(size, np.int32)
 
     def grow(self, stock: Stock) -> None:
         """Leaves the trees in `growth`. With a fixed layout, this can be recorded whole."""
         for trees in self.layout.batches():
-            if self.layout.fixed:
-                for depth, jobs in enumerate(
-                    [root_jobs(trees), *fixed_schedule(trees, self.layout.limits.max_depth)]
-                ):
-                    self._run_pass(
-                        stock, *self._level((trees, depth), trees, jobs), roots=depth == 0
-                    )
-            else:
-                self._grow_by_plan(stock, trees)
-        if not self.layout.fixed and self.layout.speculates:
+            self._grow_trees(stock, trees)
+        if self.layout.speculates:
             backend, stand_in, value = self.ground.backend, self._stand_in, self.growth.trees.value
             roots = np.arange(self.layout.width, dtype=np.int32)[:, None] * self.layout.capacity
             backend.write(stand_in, self._planner.stand_ins() + roots)
             self.repeat("prune", lambda: backend.each(copy_value, 1, len(value), value, stand_in))
+
+    def _grow_trees(self, stock: Stock, trees: range) -> None:
+        if self.layout.schedule == "planned":
+            return self._grow_by_plan(stock, trees)
+        passes = [root_jobs(trees), *fixed_schedule(trees, self.layout.limits.max_depth)]
+        for depth, jobs in enumerate(passes):
+            self._run_pass(stock, *self._level((trees, depth), trees, jobs), roots=depth == 0)
 
     def _grow_by_plan(self, stock: Stock, trees: range) -> None:
         backend, roots = self.ground.backend, True
@@ -117,7 +116,7 @@ class Grower(Runner):
         self, stock: Stock, level: Level, fan: Level, slots: Jobs, *, roots: bool
     ) -> None:
         ground, growth, backend = self.ground, self.growth, self.backend
-        self._open(level, fan)
+        self._open(level, fan, roots=roots)
         if slots.max() < 0:
             return
         for index, (page, work) in enumerate(zip(stock.pages(), stock.works, strict=True)):
@@ -134,7 +133,7 @@ class Grower(Runner):
         """The jobs with a histogram of their own for each value in a leaf."""
         return jobs
 
-    def _open(self, level: Level, fan: Level) -> None:
+    def _open(self, level: Level, fan: Level, *, roots: bool) -> None:
         self.backend.each(open_job, 1, len(level.jobs), level, *self._tables)
 
     def _search(self, level: Level) -> None:

@@ -124,7 +124,8 @@ class Archive:
         out = np.empty((n_trees, capacity, NODE.itemsize // 4), np.int32)
         sizes, orders = np.empty(n_trees, np.int64), make_order(capacity, host.n_threads)
         host.launch(_compact, n_trees, trees, self._bins, layout.limits, orders, out, sizes)
-        nodes = out[np.arange(capacity) < sizes[:, None]].view(NODE)[:, 0]
+        nodes = np.concatenate([own[:size] for own, size in zip(out, sizes.tolist(), strict=True)])
+        nodes = nodes.view(NODE)[:, 0]
         members = _take_members(nodes, trees.sets, self._bins)
         vectors = _take_vectors(nodes, sizes, stored) if layout.width > 1 else EMPTY.vectors
         rounds, scales = np.full(n_turns, layout.n_trees), np.ones(n_trees, np.float32)

@@ -1,7 +1,7 @@
 """Sizes the grower's tables and histogram pool, alike on every rank."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,13 @@ from tallyboost.params import Params
 
 UNLIMITED = 2**31 - 1
 CELL_BYTES = 16
-FIRST_CAPACITY = 4096
+FIRST_CAPACITY, MOST_FIRST = 4096, 1 << 16
+FULL_ROWS = 16  # for each leaf of a full tree; with fewer, most of a deep tree is never grown
 
 
 class Layout(NamedTuple):
     limits: Limits
-    fixed: bool  # see `schedules`
+    schedule: Literal["fixed", "queued", "planned"]  # see `schedules`
     n_trees: int
     width: int  # values in a leaf; each has its own copy of the tables and of a slot
     batch: int  # trees that grow together
@@ -36,9 +37,17 @@ class Layout(NamedTuple):
     @property
     def node_type(self) -> str:
         """Rows never move to a fixed tree's last level, so a byte numbers them to depth 8."""
-        if self.fixed and self.limits.max_depth <= 8:
+        if self.schedule == "fixed" and self.limits.max_depth <= 8:
             return "uint8"
         return "int16" if self.capacity <= 1 << 15 else "int32"
+
+    def with_fewer_at_once(self) -> "Layout":
+        """For a queued schedule that ran out of slots."""
+        return (
+            self._replace(batch=self.batch // 2)
+            if self.batch > 1
+            else self._replace(schedule="planned")
+        )
 
     def batches(self) -> Iterator[range]:
         for first in range(0, self.n_trees, self.batch):
@@ -58,7 +67,7 @@ def leaf_width(params: Params, n_targets: int) -> int:
 
 def choose_layout(
     params: Params, n_targets: int, bins: Bins, total_rows: int, backend: Backend,
-    communicator: Communicator, most_bytes: float,
+    communicator: Communicator, most_bytes: float, is_resident: bool,
 ) -> Layout:  # fmt: skip
     width = leaf_width(params, n_targets)
     n_trees, depth = n_targets // width, params.max_depth or UNLIMITED
@@ -74,17 +83,24 @@ def choose_layout(
         for size in backend.pool_bytes()
     ]
     ideal, most = (max(min(slots), 2) for slots in zip(*communicator.allgather(own), strict=True))
-    fixed = depth <= MAX_FIXED_DEPTH and max_splits == UNLIMITED and full // 2 <= most
-    if fixed:
-        per_tree, capacity = full // 2, 2 * full
-    else:
-        per_tree = max(min(full // 2, 2 * max_splits, total_rows), 2)
-        capacity = min(8 * per_tree, FIRST_CAPACITY)
+    is_free = max_splits == UNLIMITED
+    can_queue = is_free and is_resident and width == 1 and communicator.world_size == 1
+    is_thin = can_queue and depth > 8 and total_rows < FULL_ROWS * full
+    per_tree = max(min(full // 2, 2 * max_splits, total_rows), 2)
+    capacity = min(8 * per_tree, FIRST_CAPACITY)
     listable = UNLIMITED // total_rows  # positions in a pass's list of rows are int32
-    batch = max(min(n_trees, ideal // per_tree, MAX_JOBS // max(per_tree // 2, 1), listable), 1)
+    schedule: Any = "planned"
+    if depth <= MAX_FIXED_DEPTH and is_free and full // 2 <= most and not is_thin:
+        schedule, per_tree, capacity = "fixed", full // 2, 2 * full
+    batch = min(ideal // per_tree, MAX_JOBS // max(per_tree // 2, 1))
+    if schedule == "planned" and can_queue:
+        likely = max(FIRST_CAPACITY, min(total_rows // 8, MOST_FIRST // n_trees) * 2)
+        schedule, capacity = "queued", min(2 * full, 2 * total_rows, likely, 1 << 15)
+        batch = min(ideal // min(per_tree, total_rows // FULL_ROWS + 2), most // 2, MAX_JOBS)
+    batch = max(min(n_trees, batch, listable), 1)
     _, keys = categorical_features(params, bins)
     set_words = int(keys.max()) // 32 + 1 if keys.any() else 0
     n_slots = min(batch * per_tree, most)
     return Layout(
-        limits, fixed, n_trees, width, batch, capacity, n_slots, set_words, int(keys.sum())
+        limits, schedule, n_trees, width, batch, capacity, n_slots, set_words, int(keys.sum())
     )

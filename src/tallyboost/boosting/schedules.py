@@ -1,8 +1,9 @@
 """Which nodes each pass splits, and where their histograms go.
 
 A *fixed* schedule lists every node of a full tree ahead of time, so the host never has to look at
-the device and a whole round can be recorded. Where that would not do (deep trees, a limit on
-leaves, a level too large for the pool) the `Planner` chooses pass by pass.
+the device and a whole round can be recorded. Trees that are too deep for that, or far from full,
+get a *queued* schedule. Where neither would do (a limit on leaves, a level too large for the pool,
+ranks or pages that must know each pass) the `Planner` chooses pass by pass.
 """
 
 from collections.abc import Iterator
@@ -22,6 +23,10 @@ MAX_FIXED_DEPTH = 12  # its last pass with histograms has MAX_JOBS jobs
 
 class OutOfNodes(Exception):
     """A tree needs larger tables than it was given."""
+
+
+class OutOfSlots(Exception):
+    """A level of a queued schedule has more nodes than the pool has slots."""
 
 
 def root_jobs(trees: range) -> Jobs:

@@ -15,9 +15,10 @@ from tallyboost.boosting.harvest import Archive, count_finite, join_turns
 from tallyboost.boosting.layout import Layout, choose_layout
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives.base import Objective, Slope
+from tallyboost.boosting.queued_grower import QueuedGrower
 from tallyboost.boosting.rules import make_column_sample, make_rules
 from tallyboost.boosting.sampled_pages import SampledPage
-from tallyboost.boosting.schedules import OutOfNodes
+from tallyboost.boosting.schedules import OutOfNodes, OutOfSlots
 from tallyboost.boosting.vector_grower import VectorGrower
 from tallyboost.formulas.bundles import Bins, Work
 from tallyboost.formulas.nodes import next_round
@@ -71,7 +72,7 @@ class Trainer:
         self._sampled = SampledPage(self._feed, params.nthread) if self._feed.holds_sample else None
         layout = choose_layout(
             params, ledger.n_targets, bins, ledger.total_rows, backend, communicator,
-            ledger.dataset.budget.pool_bytes,
+            ledger.dataset.budget.pool_bytes, self._feed.is_resident,
         )  # fmt: skip
         self._ground = Ground(
             backend,
@@ -94,7 +95,8 @@ class Trainer:
             )
         ]
         self._stock = Stock(self._feed.pages, works, self._feed.is_resident)
-        self._grower = (Grower if layout.width == 1 else VectorGrower)(self._ground, layout)
+        kind = QueuedGrower if layout.schedule == "queued" else Grower
+        self._grower: Grower = (kind if layout.width == 1 else VectorGrower)(self._ground, layout)
         cells = self.ledger.total_rows * max(self._model.n_features, 32) * self.ledger.n_targets
         self._archive = Archive(
             self._grower.buffer, layout, self._host_bins, backend, CELLS_AHEAD // cells
@@ -113,7 +115,9 @@ class Trainer:
             self.ledger.backend.write(gradients.round.rate, share)
             self._rate = rate
         if self._archive and self._archive.is_full:
-            self.collect()
+            self._fetch()
+            if self._fault or count_finite(self._fetched[-1]) < len(self._fetched[-1].rounds):
+                self.collect()
         slope, rounds = gradients.begin(pairs), self.ledger.rounds
         assert rounds is not None
         self.ledger.rounds = None  # void if this round is cut short
@@ -137,7 +141,7 @@ class Trainer:
             self._hessians = hessians
 
     def _take_turn(self, slope: Slope) -> None:
-        if self._grower.layout.fixed and self._feed.is_resident:
+        if self._grower.layout.schedule == "fixed" and self._feed.is_resident:
             self._grower.repeat(id(slope), lambda: self._whole_turn(slope))
         else:
             self._grower.repeat(id(slope), lambda: self._gradients.finish(slope))
@@ -161,6 +165,8 @@ class Trainer:
             except OutOfNodes:
                 layout = self._grower.layout
                 self._use_layout(layout._replace(capacity=2 * layout.capacity))
+            except OutOfSlots:
+                self._use_layout(self._grower.layout.with_fewer_at_once())
 
     def _finish_turn(self) -> None:
         self._add_trees(self.ledger, self._feed, None if self._sampled else self._stock.works)
@@ -200,15 +206,18 @@ class Trainer:
         if self._archive is not None and self._archive.n_turns > 0:
             self._fetched.append(self._archive.drain(CpuBackend(self.params.nthread)))
 
+    @property
+    def _fault(self) -> int:
+        return int(self.ledger.backend.to_host(self._gradients.round.fault)[0])
+
     def collect(self) -> None:
         """Moves the finished rounds into the model, up to any that overflowed."""
         if self.n_waiting == 0:
             return
         self._fetch()
         forest, turns = self._model.forest, Forest.join(self._fetched)
-        fault = int(self.ledger.backend.to_host(self._gradients.round.fault)[0])
         n_sound = count_finite(turns)
-        if fault:
+        if fault := self._fault:
             n_sound = min(n_sound, fault - 1 - len(forest.rounds) * self._n_turns)
         new = join_turns(turns, n_sound // self._n_turns, self._n_turns)
         self._model.forest, self._fetched = Forest.join([forest, new]), []

@@ -28,7 +28,7 @@ class VectorGrower(Grower):
         fan[:, SLOT] = np.where(fan[:, SLOT] < 0, -1, fan[:, SLOT] * len(targets) + fan[:, TREE])
         return fan
 
-    def _open(self, level: Level, fan: Level) -> None:
+    def _open(self, level: Level, fan: Level, *, roots: bool) -> None:
         self.backend.each_team(vectors.open_vector_job, len(level.jobs), level, fan, self.growth)
 
     def _search(self, level: Level) -> None:

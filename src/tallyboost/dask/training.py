@@ -16,7 +16,7 @@ from tallyboost.dask.matrix import DaskDMatrix
 from tallyboost.dask.rank import Job
 from tallyboost.dask.rounds import Checkpoint, Recipe
 from tallyboost.dask.shares import Source
-from tallyboost.errors import XGBoostError
+from tallyboost.errors import XGBoostError, type_of
 from tallyboost.training.loop import check_evals
 
 PATIENCE = 30.0  # seconds for which, after a loss, a cluster may leave missing partitions undone
@@ -159,7 +159,7 @@ def train(
     """
     client, evals = partitions.find_client(client), list(evals or ())
     if not isinstance(dtrain, DaskDMatrix):
-        raise TypeError(f"dtrain must be a DaskDMatrix, not {type(dtrain).__name__}.")
+        raise TypeError(f"dtrain must be a DaskDMatrix, not {type_of(dtrain)}.")
     check_evals(evals, DaskDMatrix)
     names = [name for _, name in evals]
     earlier = None if xgb_model is None else Booster(model_file=xgb_model)

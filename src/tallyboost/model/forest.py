@@ -23,6 +23,7 @@ NODE = np.dtype(
         ("n_members", np.int32),  # categories that go right; zero unless the split is categorical
     ]
 )
+_OPAQUE = np.dtype((np.void, NODE.itemsize))  # NumPy copies records field by field
 NO_THRESHOLD = np.float32(1e-45)  # the value that XGBoost gives a categorical split
 
 
@@ -41,8 +42,9 @@ class Forest:
     @staticmethod
     def join(parts: Sequence["Forest"]) -> "Forest":
         parts = [EMPTY, *parts]
-        fields = dataclasses.fields(Forest)
-        return Forest(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields))
+        nodes = np.concatenate([p.nodes.view(_OPAQUE) for p in parts]).view(NODE)
+        others = dataclasses.fields(Forest)[1:]
+        return Forest(nodes, *(np.concatenate([getattr(p, f.name) for p in parts]) for f in others))
 
     @functools.cached_property
     def roots(self) -> NDArray[np.int64]:

@@ -1,7 +1,10 @@
 """The host kernels behind `sketch`: from sorted values to cuts."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
+from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.formulas.binning import value_at
 from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.elementary import flip
@@ -20,6 +23,14 @@ from tallyboost.formulas.primitives import (
 )
 
 ABSENT = 2**63 - 1
+
+
+class Summary(NamedTuple):
+    """Of a column. The last two are given only if each distinct value has a bin."""
+
+    cuts: Array
+    values: Array = None  # ascending
+    weights: Array = None
 
 
 @compiled
@@ -49,14 +60,49 @@ def merge_equal(keys: Array, values: Array, weights: Array) -> Int:
     return count
 
 
-def merge_column(
-    column: Int, _: Int, keys: Array, values: Array, weights: Array, counts: Array
-) -> None:
-    counts[column] = merge_equal(keys[column], values[column], weights[column])
+def _summarize(
+    column: Int, worker: Int, keys: Array, edges: Array, max_bin: Int, n_cuts: Int, room: Any,
+    found: Any,
+) -> None:  # fmt: skip
+    """Writes a column's cuts, or its distinct values and their weights, and counts them."""
+    (values, weights), (starts, chosen, totals, counts, are_few) = (
+        (room[0][worker], room[1][worker]),
+        found,
+    )
+    start, n_values = (
+        starts[column],
+        merge_equal(keys[edges[column] : edges[column + 1]], values, weights),
+    )
+    counts[column], are_few[column] = n_values, n_values <= max_bin
+    if n_values > max_bin:
+        counts[column] = choose_cuts(values[:n_values], weights, chosen[start : start + n_cuts])
+    for index in range(n_values if n_values <= max_bin else 0):
+        chosen[start + index], totals[start + index] = values[index], weights[index]
 
 
-def cut_column(_: Int, __: Int, values: Array, weights: Array, cuts: Array, count: Array) -> None:
-    count[0] = choose_cuts(values, weights, cuts)
+def summarize(keys: Array, sizes: Array, max_bin: int, host: CpuBackend) -> list[Summary]:
+    """Of columns with so many keys each, which are sorted and lie one column after another."""
+    edges, starts = (np.append(0, np.cumsum(own)) for own in (sizes, np.minimum(sizes, max_bin)))
+    shape = host.n_threads, int(sizes.max())
+    values, weights = np.empty(starts[-1], np.float32), np.empty(starts[-1])
+    counts, are_few = np.empty((2, len(sizes)), np.int64)
+    room, found = (
+        (np.empty(shape, np.float32), np.empty(shape)),
+        (starts, values, weights, counts, are_few),
+    )
+    host.launch(_summarize, len(sizes), keys, edges, max_bin, bins_within(max_bin) - 1, room, found)
+    return [
+        Summary(
+            values[start + 1 : start + count],
+            values[start : start + count],
+            weights[start : start + count],
+        )
+        if is_few
+        else Summary(values[start : start + count])
+        for start, count, is_few in zip(
+            starts.tolist(), counts.tolist(), are_few.tolist(), strict=False
+        )
+    ]
 
 
 def bins_within(max_bin: int) -> int:

@@ -7,29 +7,32 @@ saw. They are few, because any common value would have been sampled, and they ma
 of distinct values exact.
 """
 
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyboost.backends.base import Backend
+from tallyboost.backends.base import Backend, divide_up
 from tallyboost.backends.cpu.backend import CpuBackend
-from tallyboost.backends.cpu.loader import bind
 from tallyboost.backends.devices import open_backend
 from tallyboost.collective import Communicator
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.binning import note_stray
-from tallyboost.formulas.bundles import Bins
+from tallyboost.formulas.bundles import Batch, Bins
 from tallyboost.formulas.primitives import FLOAT_MAX
 from tallyboost.pages import quantiles
+from tallyboost.pages.quantiles import Summary
 from tallyboost.pages.sparse_sketch import sparse_cuts
 from tallyboost.storage.budget import Budget
 from tallyboost.tables import sample
 from tallyboost.tables.features import Features, dense_batch
 from tallyboost.tables.info import Floats
 
-BLOCK_CELLS = 1 << 21
+BLOCK_CELLS, GROUP_CELLS = 1 << 21, 1 << 17
 
 
 class Share(NamedTuple):
@@ -43,30 +46,34 @@ class Share(NamedTuple):
     budget: Budget
 
 
-class Summary(NamedTuple):
-    values: Floats  # distinct and ascending
-    weights: NDArray[np.float64]
+def _summarize(batch: Batch, columns: range, weight: Floats, max_bin: int) -> list[Summary]:
+    """On one thread, and few enough at once for their keys to stay in its cache."""
+    solo, keys = CpuBackend(1), np.empty((len(columns), batch.n_rows), np.int64)
+    batch = batch._replace(values=batch.values[columns.start * batch.column_step :])
+    solo.each(quantiles.make_key, *keys.shape, batch, weight, keys)
+    keys.sort()
+    return quantiles.summarize(keys.reshape(-1), np.full(len(keys), batch.n_rows), max_bin, solo)
 
 
-def _summarize(
-    block: Floats, missing: float, weight: Floats, host: CpuBackend, pool: ThreadPoolExecutor
-) -> list[Summary]:
-    keys = np.empty(block.shape[::-1], np.int64)
-    host.each(quantiles.make_key, *keys.shape, dense_batch(block, missing, 0, host), weight, keys)
-    values, weights = np.empty(keys.shape, np.float32), np.empty(keys.shape)
-    counts = np.empty(len(keys), np.int64)
-    parts = np.array_split(keys, min(host.n_threads, 1 + keys.size // 65536))
-    list((pool.map if len(parts) > 1 else map)(lambda part: part.sort(), parts))
-    host.launch(quantiles.merge_column, len(keys), keys, values, weights, counts)
-    return [Summary(values[c, :n], weights[c, :n]) for c, n in enumerate(counts.tolist())]
-
-
-def _cuts_of(summary: Summary, max_bin: int) -> Floats:
-    if len(summary.values) <= max_bin:
-        return summary.values[1:].copy()
-    cuts, count = np.empty(quantiles.bins_within(max_bin) - 1, np.float32), np.empty(1, np.int64)
-    bind(quantiles.cut_column, summary.values, summary.weights, cuts, count)()
-    return cuts[: count[0]]
+def _sample_columns(
+    share: Share, rows: NDArray[np.int64], weight: Floats, max_bin: int, host: CpuBackend
+) -> Iterator[Summary]:
+    """Threads work on one block of columns while the next is gathered."""
+    table, gather, n_rows = share.table, share.communicator.allgather, max(len(weight), 1)
+    step = max(min(BLOCK_CELLS, *gather((share.budget.limit or 2**62) // 128)) // n_rows, 1)
+    group = divide_up(min(step, table.n_columns), host.n_threads)
+    group = max(min(group, GROUP_CELLS // n_rows), GROUP_CELLS // 4 // n_rows, 1)
+    pending: Iterable[list[Summary]] = ()
+    with ThreadPoolExecutor(host.n_threads) as pool:
+        for start in range(0, table.n_columns, step):
+            blocks = gather(table.take(rows, slice(start, start + step)))
+            block = blocks[0] if len(blocks) == 1 else np.ascontiguousarray(np.concatenate(blocks))
+            batch, columns = dense_batch(block, table.missing, 0, host), range(block.shape[1])
+            work = partial(_summarize, batch, weight=weight, max_bin=max_bin)
+            groups = [columns[first : first + group] for first in columns[::group]]
+            earlier, pending = pending, (pool.map if table.n_columns > group else map)(work, groups)
+            yield from chain.from_iterable(earlier)
+        yield from chain.from_iterable(pending)
 
 
 def _join(columns: list[Floats], *endings: Floats) -> Bins:
@@ -112,36 +119,25 @@ def _dense_cuts(share: Share, table: Features, max_bin: int, host: CpuBackend) -
     weight = np.ones(len(rows), np.float32) if share.weight is None else share.weight[rows]
     weight = np.concatenate(gather(weight))
 
-    cuts: dict[int, Floats] = {}
-    thin: dict[int, Summary] = {}
-    with ThreadPoolExecutor(host.n_threads) as pool:
-        cells = min(BLOCK_CELLS, *gather((share.budget.limit or 2**62) // 128))
-        step = max(cells // max(len(weight), 1), 1)
-        for start in range(0, table.n_columns, step):
-            blocks = gather(table.take(rows, slice(start, start + step)))
-            block = blocks[0] if len(blocks) == 1 else np.ascontiguousarray(np.concatenate(blocks))
-            for column, summary in enumerate(
-                _summarize(block, table.missing, weight, host, pool), start
-            ):
-                is_thin = stride > 1 and len(summary.values) <= max_bin
-                if is_thin and column not in table.schema.categories:
-                    thin[column] = Summary(summary.values.copy(), summary.weights * stride)
-                cuts[column] = _cuts_of(summary, max_bin)
-
-        if thin:
-            found = gather(
-                _find_strays(share, table, thin, open_backend(table.device, host.n_threads))
-            )
-            indexes, values, weights = (np.concatenate(parts) for parts in zip(*found, strict=True))
-            order, columns = np.argsort(indexes), list(thin)
-            owners, starts = np.unique(indexes[order], return_index=True)
-            for owner, own in zip(owners, np.split(order, starts)[1:], strict=True):
-                sampled = thin[columns[owner]]
-                block = np.concatenate([sampled.values, values[own]])[:, None]
-                weight = np.concatenate([sampled.weights.clip(max=FLOAT_MAX), weights[own]])
-                (summary,) = _summarize(block, np.nan, weight.astype(np.float32), host, pool)
-                cuts[columns[owner]] = _cuts_of(summary, max_bin)
-    return list(cuts.values())
+    summaries = list(_sample_columns(share, rows, weight, max_bin, host))
+    cuts = [summary.cuts for summary in summaries]
+    thin = {
+        column: summary
+        for column, summary in enumerate(summaries if stride > 1 else ())
+        if summary.values is not None and column not in table.schema.categories
+    }
+    if thin:
+        found = gather(_find_strays(share, table, thin, open_backend(table.device, host.n_threads)))
+        indexes, values, weights = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        order, columns = np.argsort(indexes), list(thin)
+        owners, starts = np.unique(indexes[order], return_index=True)
+        for owner, own in zip(owners, np.split(order, starts)[1:], strict=True):
+            sampled = thin[columns[owner]]
+            block = np.concatenate([sampled.values, values[own]])[:, None]
+            weight = np.concatenate([(sampled.weights * stride).clip(max=FLOAT_MAX), weights[own]])
+            batch = dense_batch(block, np.nan, 0, host)
+            cuts[columns[owner]] = _summarize(batch, range(1), weight.astype("f4"), max_bin)[0].cuts
+    return cuts
 
 
 def find_bins(share: Share, max_bin: int, n_threads: int) -> Bins:

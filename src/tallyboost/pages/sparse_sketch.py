@@ -14,7 +14,7 @@ from tallyboost.collective import Communicator
 from tallyboost.formulas.binning import stored_value
 from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.primitives import Array, Int, at, compiled, f32
-from tallyboost.pages.quantiles import bins_within, choose_cuts, key_of, merge_equal
+from tallyboost.pages.quantiles import key_of, summarize
 from tallyboost.storage.budget import Budget
 from tallyboost.storage.cache import Cache
 from tallyboost.tables.features import Features, StreamFeatures
@@ -60,21 +60,6 @@ def _keys_by_column(
 @compiled
 def _absent_key(_: Int, index: Int, values: Array, counts: Array, keys: Array) -> None:
     keys[index] = key_of(values[index], f32(counts[index]))
-
-
-def _find_cuts(
-    column: Int, worker: Int, keys: Array, edges: Array, max_bin: Int, n_cuts: Int, values: Array,
-    weights: Array, cuts: Array, counts: Array,
-) -> None:  # fmt: skip
-    """Writes a column's cuts where its keys begin."""
-    start, own = edges[column], values[worker]
-    n_values = merge_equal(keys[start : edges[column + 1]], own, weights[worker])
-    if n_values > max_bin:
-        counts[column] = choose_cuts(own[:n_values], weights[worker], cuts[start : start + n_cuts])
-    else:
-        counts[column] = max(n_values - 1, 0)
-        for index in range(n_values - 1):
-            cuts[start + index] = own[index + 1]
 
 
 def _runs(starts: Array, counts: Array) -> Array:
@@ -124,12 +109,7 @@ def _cuts_of_keys(keys: Array, sizes: Array, max_bin: int, host: CpuBackend) -> 
     sort(np.flatnonzero((sizes > 1) & (sizes < 4096)))
     with ThreadPoolExecutor(host.n_threads) as pool:
         list(pool.map(sort, np.flatnonzero(sizes >= 4096)[:, None]))
-    room = host.n_threads, int(sizes.max())
-    cuts, counts = np.empty(len(keys), np.float32), np.empty(len(sizes), np.int64)
-    scratch = np.empty(room, np.float32), np.empty(room)
-    n_cuts = bins_within(max_bin) - 1
-    host.launch(_find_cuts, len(sizes), keys, edges, max_bin, n_cuts, *scratch, cuts, counts)
-    return np.split(cuts[_runs(edges[:-1], counts)], np.cumsum(counts)[:-1])
+    return [summary.cuts for summary in summarize(keys, sizes, max_bin, host)]
 
 
 def sparse_cuts(

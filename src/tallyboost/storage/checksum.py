@@ -3,6 +3,7 @@
 import numpy as np
 
 from tallyboost.backends.base import Backend, divide_up
+from tallyboost.backends.kernels import address_of
 from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, u64
 
 RUN = 512  # words
@@ -22,8 +23,7 @@ def checksum(array: Array, backend: Backend) -> int:
     or moves."""
     if array.size == 0:
         return 0
-    address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
-    array = array.copy() if address & 3 else array
+    array = array.copy() if address_of(array) & 3 else array
     words = array.reshape(-1).view(np.int8 if array.nbytes & 3 else np.int32)
     hashes = backend.scratch("hashes", (divide_up(len(words), RUN),), np.int64)
     backend.each(hash_run, 1, len(hashes), words, hashes)

@@ -1,5 +1,6 @@
 """What every kind of table offers."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import pairwise
@@ -17,6 +18,7 @@ from tallyboost.storage.checksum import checksum
 from tallyboost.tables.arrays import on_device, to_numpy
 
 Rows = slice | NDArray[np.int64]
+QUICK_BYTES = 1 << 15  # are hashed in the time that launching a kernel takes
 RUN_BYTES = 16 << 20
 MAX_ROWS = 2**32  # up to which sums are exact
 
@@ -98,7 +100,12 @@ class Table(ABC):
     def fingerprint(self, n_threads: int) -> list[int]:
         """Changes if a value does."""
         backend = open_backend(self.device, n_threads)
-        return [checksum(backend.stage("contents", part), backend) for part in self.contents()]
+        return [
+            zlib.crc32(part.reshape(-1).view(np.uint8).data)
+            if isinstance(part, np.ndarray) and part.nbytes <= QUICK_BYTES
+            else checksum(backend.stage("contents", part), backend)
+            for part in self.contents()
+        ]
 
     def distinct(self, index: int) -> NDArray[Any]:
         """The values present in a column without a dictionary, ascending."""

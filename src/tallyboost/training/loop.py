@@ -7,14 +7,14 @@ from tallyboost.boosting.methods.choice import kind_of
 from tallyboost.callback import CallbackContainer, EarlyStopping, ProgressBar, TrainingCallback
 from tallyboost.callback.base import Evals, EvalsLog, Model
 from tallyboost.callback.display import default_display
-from tallyboost.errors import XGBoostError
+from tallyboost.errors import XGBoostError, type_of
 from tallyboost.matrix import DMatrix
 from tallyboost.params import Params
 
 
 def check_arguments(dtrain: DMatrix, num_boost_round: int) -> None:
     if not isinstance(dtrain, DMatrix):
-        raise TypeError(f"dtrain must be a DMatrix, not {type(dtrain).__name__}.")
+        raise TypeError(f"dtrain must be a DMatrix, not {type_of(dtrain)}.")
     if num_boost_round < 0:
         raise XGBoostError(f"num_boost_round cannot be negative, but it is {num_boost_round}.")
 

@@ -22,7 +22,7 @@ from tallyboost.backends.cpu import climbing, histogram, listing, loops, search,
 from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.backends.cpu.memory import free_host_bytes
 from tallyboost.backends.cpu.team import Team, alone, borrow_team, count_threads
-from tallyboost.backends.kernels import Kernel
+from tallyboost.backends.kernels import Kernel, address_of
 from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import (
     MAX_JOBS,
@@ -67,7 +67,7 @@ class CpuBackend(Backend):
         """Starts on a cache line, so that no row of a plane and no cell straddles two."""
         size = count_bytes(shape, dtype)
         raw = np.empty(size + 64, np.uint8)
-        start = -raw.ctypes.data % 64
+        start = -address_of(raw) % 64
         return raw[start : start + size].view(dtype).reshape(shape)
 
     def clear(self, array: Array) -> None:
