@@ -110,7 +110,10 @@ class Predicting:
             model.forest = dart.without_dropped(model.forest, state.params)
             state.dropped_in = model.n_rounds
         forest = selection.in_range(model, iteration_range, state.params)
-        work = dataset.n_rows * (len(forest.nodes) // 8 if explains else len(forest.sizes))
+        is_exact = explains and not approx_contribs
+        work = dataset.n_rows * (
+            len(forest.nodes) * (1 + pred_interactions) if is_exact else len(forest.sizes)
+        )
         device = self._device_for(dataset.device, work)
         reading = Reading(model.schema, model.feature_names if validate_features else None)
         with prediction.lent_backend(

@@ -15,7 +15,7 @@ def tour():
     }
     for task, params in OBJECTIVES.items():
         data, label = make_table(70_000, 3, task)
-        params = params | extras[task] | {"colsample_bynode": 0.7}
+        params = params | extras[task] | {"colsample_bynode": 0.7, "colsample_bytree": 0.7}
         matrix = tb.QuantileDMatrix(data, label, weight=label**2 + 1, max_bin=params.get("max_bin"))
         booster = tb.train(params, matrix, 1, evals=[(matrix, "own")], verbose_eval=False)
         booster.predict(matrix)

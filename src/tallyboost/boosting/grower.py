@@ -28,7 +28,7 @@ from tallyboost.formulas.bundles import (
 from tallyboost.formulas.categories import mark_set, search_categories
 from tallyboost.formulas.nodes import copy_value, make_root, open_job, settle
 from tallyboost.formulas.primitives import Array
-from tallyboost.formulas.sampling import draw_features
+from tallyboost.formulas.sampling import draw_features, draw_for_tree
 
 
 class Ground(NamedTuple):
@@ -63,6 +63,11 @@ def empty_nodes(size: int, backend: Backend) -> Nodes:
     )
 
 
+def tree_draws_for(sample: ColumnSample, n_trees: int, backend: Backend) -> Array:
+    n_features = len(sample.weights) if sample.by_tree < len(sample.weights) else 0
+    return backend.scratch("tree draws", (n_trees, n_features), np.int64)
+
+
 class Grower(Runner):
     def __init__(self, ground: Ground, layout: Layout) -> None:
         super().__init__(ground.backend, ground.communicator)
@@ -76,6 +81,7 @@ class Grower(Runner):
         trees = trees_in(self.buffer, layout.capacity)
         self.growth = Growth(ground.bins, pool, trees, nodes, ground.rules, ground.round)
         self._tables = trees, nodes, ground.rules, ground.round
+        self._tree_draws = tree_draws_for(ground.columns, layout.n_trees, backend)
         self._levels: dict[Hashable, tuple[Level, Level, Jobs]] = {}
         if layout.schedule == "planned":
             self._planner = Planner(layout.n_trees, layout.capacity, layout.n_slots, layout.limits)
@@ -124,6 +130,8 @@ class Grower(Runner):
         self.allreduce(growth.pool, slots)
         if roots:
             backend.each_team(make_root, len(slots), fan, growth.pool, growth.bins, *self._tables)
+        if roots and level.tree_draws.shape[1] > 0:
+            backend.each_team(draw_for_tree, len(level.jobs), level, ground.round, ground.columns)
         if level.draws.shape[1] > 0:
             arguments = level, growth.trees, growth.nodes, growth.round, ground.columns
             backend.each_team(draw_features, len(level.nodes), *arguments)
@@ -166,13 +174,14 @@ class Grower(Runner):
         if key not in self._levels:
             backend, columns, n_items = self.backend, self.ground.columns, 2 * len(jobs)
             n_features = len(columns.weights) if jobs[:, SLOT].max() >= 0 else 0
-            n_draws = n_features if columns.by_node < n_features or len(columns.groups) else 0
+            n_draws = n_features if columns.by_node < columns.by_tree or len(columns.groups) else 0
             level = fan = Level(
                 jobs=backend.adopt(jobs.copy()),
                 nodes=backend.scratch("searched nodes", (n_items,), np.int32),
                 best=backend.scratch("best", (n_items,), np.int64),
                 candidates=backend.scratch("candidates", (n_items, n_features, 3), np.int64),
                 draws=backend.scratch("draws", (n_items, n_draws), np.int64),
+                tree_draws=self._tree_draws,
                 first_tree=trees.start,
                 n_trees=len(trees),
             )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend
@@ -18,7 +19,7 @@ from tallyboost.model.forest import EMPTY, NO_THRESHOLD, NODE, Forest
 N_FIELDS = len(Trees._fields) - 2
 _FLOATS = ("gain", "weight", "value", "cover")
 LEFT, RIGHT, FEATURE, MISSING_LEFT, VALUE, WEIGHT, GAIN, COVER, N_MEMBERS = range(9)  # of NODE
-MAX_TURNS, MAX_BYTES = 512, 16 << 20
+MAX_TURNS, MAX_BYTES = 512, 8 << 20
 
 
 def trees_in(buffer: Array, capacity: int) -> Trees:
@@ -31,14 +32,15 @@ def trees_in(buffer: Array, capacity: int) -> Trees:
 
 
 def _compact(
-    tree: Int, worker: Int, trees: Trees, bins: Bins, limits: Limits, orders: Order, out: Array,
-    sizes: Array,
+    tree: Int, worker: Int, trees: Trees, roots: Array, bins: Bins, limits: Limits, orders: Order,
+    out: Array, sizes: Array, has_vectors: Int,
 ) -> None:  # fmt: skip
     """Writes the nodes that one tree keeps, in XGBoost's order, as the words of `NODE` records.
 
     A categorical split is left for `_take_members`: its value is its one category, or its node.
+    For `_take_vectors`, a weight is its node too.
     """
-    root, nodes = tree * trees.capacity, out[tree]
+    root, nodes = roots[tree], out[tree]
     order = Order(orders.splits[worker], orders.sources[worker], orders.heap[worker])
     n_splits = order_splits(trees.gain[root:], trees.left[root:], limits, order)
     sizes[tree] = 2 * n_splits + 1
@@ -50,6 +52,7 @@ def _compact(
             float_bits(trees.weight[source]),
         )
         node[GAIN], node[COVER], node[N_MEMBERS] = 0, float_bits(trees.cover[source]), 0
+        node[WEIGHT] = source if has_vectors else node[WEIGHT]
     for split in range(n_splits):
         source, node = root + order.sources[order.splits[split]], nodes[order.splits[split]]
         node[LEFT], node[RIGHT] = 2 * split + 1, 2 * split + 2
@@ -79,15 +82,10 @@ def _take_members(nodes: NDArray[Any], sets: NDArray[np.int32], bins: Bins) -> N
     return np.concatenate([*parts, values[taken:]]).astype(np.int32)
 
 
-def _take_vectors(
-    nodes: NDArray[Any], sizes: NDArray[np.int64], stored: NDArray[np.int32]
-) -> NDArray[np.float32]:
-    """From [field, tree, target, node], completing the records: cover is summed over targets."""
-    trees, sources = np.repeat(np.arange(len(sizes)), sizes), nodes["weight"].astype(np.int64)
-    value, weight, cover = (
-        stored[Trees._fields.index(name)].view(np.float32)[trees, :, sources]
-        for name in ("value", "weight", "cover")
-    )
+def _take_vectors(nodes: NDArray[Any], trees: Trees, width: int) -> NDArray[np.float32]:
+    """Completes the records too: cover is summed over targets."""
+    sources = nodes["weight"].view(np.int32)[:, None] + np.arange(width) * trees.capacity
+    value, weight, cover = trees.value[sources], trees.weight[sources], trees.cover[sources]
     is_leaf = nodes["left"] < 0
     nodes["cover"] = np.cumsum(cover, axis=1, dtype=np.float64)[:, -1].clip(-FLOAT_MAX, FLOAT_MAX)
     nodes["value"][is_leaf], nodes["weight"], value[~is_leaf] = NO_THRESHOLD, 0, 0
@@ -100,6 +98,7 @@ class Archive:
     ) -> None:
         self._buffer, self._layout, self._bins = buffer, layout, bins
         self._backend, self.n_turns = backend, 0
+        self._host = CpuBackend(backend.n_threads)
         room = max(min(MAX_TURNS, MAX_BYTES // buffer.nbytes, most), 1)
         self._turns = backend.empty((room, *buffer.shape), np.int32)
 
@@ -111,23 +110,32 @@ class Archive:
         self._backend.write(self._turns[self.n_turns], self._buffer)
         self.n_turns += 1
 
-    def drain(self, host: CpuBackend) -> Forest:
+    def drain(self) -> Forest:
         """Each turn kept, as a round."""
-        layout, n_turns = self._layout, self.n_turns
+        layout, n_turns, host = self._layout, self.n_turns, self._host
         capacity, n_trees = layout.capacity, n_turns * layout.n_trees
-        stored = self._backend.to_host(self._turns[:n_turns]).swapaxes(0, 1)
-        stored = stored.reshape(len(stored), n_trees, layout.width, capacity)
-        trees = trees_in(stored[:, :, 0].copy().reshape(len(stored), -1), capacity)
+        stored = self._turns[:n_turns]
+        if not isinstance(stored, np.ndarray):
+            stored, away = host.scratch("turns", stored.shape, np.int32), stored
+            self._backend.read(stored, away)
+        # Each field is seen from its start in the first turn, and runs on through the later ones.
+        n_fields, size = self._buffer.shape
+        fields = sliding_window_view(stored.ravel(), stored.size - (n_fields - 1) * size)[::size]
+        trees = trees_in(fields, capacity)
         targets = np.tile(np.arange(layout.n_trees, dtype=np.int32), n_turns)
-        if layout.width > 1:  # the weights say where to find each node's vectors
-            trees.weight[:], targets[:] = np.tile(np.arange(capacity), n_trees), ALL_TARGETS
-        out = np.empty((n_trees, capacity, NODE.itemsize // 4), np.int32)
+        roots = np.arange(n_turns).repeat(layout.n_trees) * n_fields * size + targets * capacity
+        out = host.scratch("records", (n_trees, capacity, NODE.itemsize // 4), np.int32)
         sizes, orders = np.empty(n_trees, np.int64), make_order(capacity, host.n_threads)
-        host.launch(_compact, n_trees, trees, self._bins, layout.limits, orders, out, sizes)
+        host.launch(
+            _compact, n_trees, trees._replace(sets=stored[0, :0]), roots, self._bins, layout.limits,
+            orders, out, sizes, layout.width > 1,
+        )  # fmt: skip
         nodes = np.concatenate([own[:size] for own, size in zip(out, sizes.tolist(), strict=True)])
         nodes = nodes.view(NODE)[:, 0]
         members = _take_members(nodes, trees.sets, self._bins)
-        vectors = _take_vectors(nodes, sizes, stored) if layout.width > 1 else EMPTY.vectors
+        vectors = EMPTY.vectors
+        if layout.width > 1:
+            vectors, targets[:] = _take_vectors(nodes, trees, layout.width), ALL_TARGETS
         rounds, scales = np.full(n_turns, layout.n_trees), np.ones(n_trees, np.float32)
         self.n_turns = 0
         return Forest(nodes, members, sizes, targets, rounds, scales, vectors)

@@ -8,7 +8,6 @@ import dataclasses
 
 import numpy as np
 
-from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.boosting.gradients import Gradients, overflow_in
 from tallyboost.boosting.grower import Ground, Grower, Stock
 from tallyboost.boosting.harvest import Archive, count_finite, join_turns
@@ -204,7 +203,7 @@ class Trainer:
 
     def _fetch(self) -> None:
         if self._archive is not None and self._archive.n_turns > 0:
-            self._fetched.append(self._archive.drain(CpuBackend(self.params.nthread)))
+            self._fetched.append(self._archive.drain())
 
     @property
     def _fault(self) -> int:

@@ -76,6 +76,9 @@ def _guess(values: NDArray[Any], n_rows: int, numeric: bool, description: str) -
 
 
 def choose_task(label: pa.ChunkedArray, objective: str | None, description: str) -> Task:
+    if objective is None or not objective.startswith(("binary:", "multi:")):
+        head = label[:1000]  # spares a sort of them all, where it settles the matter
+        label = head if objective or _distinct(head)[1] else label
     (values, has_fractions), numeric = _distinct(label), is_numeric(label.type)
     if objective is None:
         objective, finding = (

@@ -158,7 +158,8 @@ class Level(NamedTuple):
     nodes: Array  # int32 [item]: the node to search, or -1
     best: Array  # int64 [item]: the highest `ranked` gain and feature so far
     candidates: Array  # int64 [item, feature, 3]: packed split and left sums of the feature's best
-    draws: Array  # int64 [item, feature]: see `sampling.is_drawn`; no columns if all are in play
+    draws: Array  # int64 [item, feature]: see `sampling.is_drawn`; no columns if the tree's will do
+    tree_draws: Array  # int64 [tree, feature]; no columns if all are in play
     first_tree: int
     n_trees: int
 

@@ -47,8 +47,15 @@ def round_key(round_: Round, purpose: Int) -> Int:
 
 
 @compiled
+def is_in_tree(level: Level, tree: Int, feature: Int) -> Int:
+    return level.tree_draws.shape[1] == 0 or level.tree_draws[at(tree), at(feature)] != NOT_DRAWN
+
+
+@compiled
 def is_drawn(level: Level, item: Int, feature: Int) -> Int:
-    return level.draws.shape[1] == 0 or level.draws[item, feature] != NOT_DRAWN
+    if level.draws.shape[1] == 0:
+        return is_in_tree(level, level.jobs[item >> 1, TREE], feature)
+    return level.draws[item, feature] != NOT_DRAWN
 
 
 @compiled
@@ -96,17 +103,24 @@ def keep_interacting(draws: Array, node: Int, trees: Trees, nodes: Nodes, groups
 
 
 @compiled
+def draw_for_tree(job: Int, level: Level, round_: Round, sample: ColumnSample) -> None:
+    tree = level.jobs[job, TREE]
+    draws = level.tree_draws[tree]
+    for feature in range(team_lane(), len(draws), team_size()):
+        draws[feature] = 0
+    narrow_draw(draws, sample.weights, mix(round_key(round_, TREES), tree), sample.by_tree)
+
+
+@compiled
 def draw_features(
     item: Int, level: Level, trees: Trees, nodes: Nodes, round_: Round, sample: ColumnSample
 ) -> None:
-    """Marks the features one node may split on: its tree's, then its level's, then its own."""
+    """Marks the features one node may split on: of its tree's, its level's, then its own."""
     node, tree, draws = level.nodes[item], level.jobs[item >> 1, TREE], level.draws[item]
     if node < 0:
         return
     for feature in range(team_lane(), len(draws), team_size()):
-        draws[feature] = 0
-    if sample.by_tree < len(draws):
-        narrow_draw(draws, sample.weights, mix(round_key(round_, TREES), tree), sample.by_tree)
+        draws[feature] = 0 if is_in_tree(level, tree, feature) else NOT_DRAWN
     if sample.by_level < sample.by_tree:
         key = mix(mix(round_key(round_, LEVELS), tree), nodes.depth[node])
         narrow_draw(draws, sample.weights, key, sample.by_level)

@@ -81,7 +81,7 @@ class _Binner:
             if len(form.spans):
                 backend.each(encode_sparse, 1, *arguments, self.marks)
         page = page._replace(cells=page.cells[:n_cells])
-        return form.with_holders(page) if backend.device == "cpu" else page
+        return form.with_holders(page, backend) if isinstance(backend, CpuBackend) else page
 
 
 @dataclasses.dataclass(frozen=True)

@@ -23,19 +23,18 @@ def afresh(backend: Backend) -> Allocate:
     return lambda _, shape, dtype: backend.empty(shape, dtype)
 
 
-def _count_holders(_: Int, __: Int, page: Page, sparse_of_cell: Array) -> None:
-    for cell in page.cells:
-        page.holder_starts[at(sparse_of_cell[at(cell)] + 1)] += 1
-
-
-def _list_holders(_: Int, __: Int, page: Page, sparse_of_cell: Array, cursors: Array) -> None:
-    for row in range(len(page.starts) - 1):
+def _list_holders(task: Int, _: Int, page: Page, sparse_of_cell: Array, cursors: Array) -> None:
+    """Lists a run of rows from the task's own cursors on. Without room, only advances them."""
+    own, n_rows = cursors[task], len(page.starts) - 1
+    for row in range(task * n_rows // len(cursors), (task + 1) * n_rows // len(cursors)):
         for entry in range(page.starts[row], page.starts[row + 1]):
             cell = page.cells[at(entry)]
             sparse = sparse_of_cell[at(cell)]
-            cursor = cursors[at(sparse)]
-            page.holders[at(cursor)], cursors[at(sparse)] = row, cursor + 1
-            page.held[at(cursor)] = min(cell - page.spans[at(sparse), 0], 255)
+            cursor = own[at(sparse)]
+            own[at(sparse)] = cursor + 1
+            if len(page.holders) > 0:
+                page.holders[at(cursor)] = row
+                page.held[at(cursor)] = min(cell - page.spans[at(sparse), 0], 255)
 
 
 class Form:
@@ -77,21 +76,23 @@ class Form:
         }
         return Page(**{name: allocate(name, *own) for name, own in fields.items()}, **shared)
 
-    def with_holders(self, page: Page) -> Page:
-        """For a page on the host."""
+    def with_holders(self, page: Page, host: CpuBackend) -> Page:
+        """For a page on the host that has none."""
         if len(self.spans) == 0:
             return page
+        lengths = np.diff(self.spans[1:, 0], prepend=0, append=self._n_cells)
+        sparse_of_cell = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+        n_tasks = min(host.n_threads, len(page.cells) // (16 * len(self.spans) + 4096) + 1)
+        counts = np.zeros((n_tasks, len(self.spans)), np.int64)
+        host.launch(_list_holders, n_tasks, page, sparse_of_cell, counts)
+        starts = np.append(0, counts.sum(axis=0).cumsum())
         page = page._replace(
             holders=np.empty_like(page.cells),
             held=np.empty(len(page.cells), np.uint8),
-            holder_starts=np.zeros(len(self.spans) + 1, np.int64),
+            holder_starts=starts,
         )
-        host = CpuBackend(1)
-        lengths = np.diff(self.spans[1:, 0], prepend=0, append=self._n_cells)
-        sparse_of_cell = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-        host.launch(_count_holders, 1, page, sparse_of_cell)
-        np.cumsum(page.holder_starts, out=page.holder_starts)
-        host.launch(_list_holders, 1, page, sparse_of_cell, page.holder_starts.copy())
+        cursors = starts[:-1] + counts.cumsum(axis=0) - counts
+        host.launch(_list_holders, n_tasks, page, sparse_of_cell, cursors)
         return page
 
 

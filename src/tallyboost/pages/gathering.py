@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyboost.backends.base import Backend
+from tallyboost.backends.cpu.backend import CpuBackend
 from tallyboost.formulas import layouts
 from tallyboost.formulas.bundles import Page
 from tallyboost.pages.forms import Allocate, Form, words_of
@@ -71,4 +72,4 @@ def complete(page: Page, form: Form, backend: Backend) -> Page:
     """Makes the other layouts of a gathered page."""
     words, n_words = words_of(page)
     backend.each(layouts.to_columns, n_words, len(page.wide), words, page.columns)
-    return form.with_holders(page) if backend.device == "cpu" else page
+    return form.with_holders(page, backend) if isinstance(backend, CpuBackend) else page

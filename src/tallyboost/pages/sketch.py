@@ -32,7 +32,7 @@ from tallyboost.tables import sample
 from tallyboost.tables.features import Features, dense_batch
 from tallyboost.tables.info import Floats
 
-BLOCK_CELLS, GROUP_CELLS = 1 << 21, 1 << 17
+BLOCK_CELLS, GROUP_CELLS = 1 << 22, 1 << 18
 
 
 class Share(NamedTuple):
@@ -62,7 +62,7 @@ def _sample_columns(
     table, gather, n_rows = share.table, share.communicator.allgather, max(len(weight), 1)
     step = max(min(BLOCK_CELLS, *gather((share.budget.limit or 2**62) // 128)) // n_rows, 1)
     group = divide_up(min(step, table.n_columns), host.n_threads)
-    group = max(min(group, GROUP_CELLS // n_rows), GROUP_CELLS // 4 // n_rows, 1)
+    group = max(min(group, GROUP_CELLS // n_rows), GROUP_CELLS // 8 // n_rows, 1)
     pending: Iterable[list[Summary]] = ()
     with ThreadPoolExecutor(host.n_threads) as pool:
         for start in range(0, table.n_columns, step):

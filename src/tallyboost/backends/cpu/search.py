@@ -27,7 +27,7 @@ from tallyboost.formulas.primitives import (
     float_bits,
     i32,
 )
-from tallyboost.formulas.sampling import is_drawn
+from tallyboost.formulas.sampling import is_drawn, is_in_tree
 
 
 @compiled
@@ -68,6 +68,8 @@ def search(
             continue
         cells, best, best_feature = growth.pool[growth.trees.slot[node]], i32(0), 0
         for feature in range(low, high):
+            if not is_in_tree(level, level.jobs[job, TREE], feature):
+                continue
             first, n_bins = offsets[feature], offsets[feature + 1] - offsets[feature] - 1
             if item & 1:
                 for index in range(2 * first, 2 * (first + n_bins + 1)):

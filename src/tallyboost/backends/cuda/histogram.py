@@ -24,6 +24,7 @@ STRIP_SUMS = 256 * 2 * 32
 STRIP_BYTES = 4 * STRIP_SUMS
 BATCH = 2  # rows a thread loads before it adds any
 MIN_SHARE = 1024  # of the line, for a block
+LONG_ROW = 32  # sparse values, which are worth a whole warp
 FEW_ROWS = 2048  # for a block, of whole planes: with fewer, narrow strips save more in flushing
 
 
@@ -34,9 +35,9 @@ def _divide(count: Int, size: Int) -> Int:
 
 
 @compiled
-def _share_of(lists: Lists, level: Level, n_units: Int) -> tuple[Int, Int]:
+def _share_of(lists: Lists, level: Level, n_units: Int, least: Int) -> tuple[Int, Int]:
     length = lists.marks[level.jobs.shape[0]] * n_units
-    share = max(_divide(length, cuda.gridDim.x) + 1, MIN_SHARE)
+    share = max(_divide(length, cuda.gridDim.x) + 1, least)
     return cuda.blockIdx.x * share, min((cuda.blockIdx.x + 1) * share, length)
 
 
@@ -99,7 +100,9 @@ def add_strips(
     """
     sums, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x) & (THREADS - 1)
     shift, n_rows = strip >> 4, page.planes.shape[1]  # log2 of the threads that share a row
-    here, stop = _share_of(lists, level, (page.columns.shape[0] + strip - 1) >> (3 + shift))
+    here, stop = _share_of(
+        lists, level, (page.columns.shape[0] + strip - 1) >> (3 + shift), MIN_SHARE
+    )
     if here >= stop:
         return
     for k in range(STRIP_SUMS // THREADS):
@@ -212,7 +215,7 @@ def add_groups(
     sums, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x)
     for index in range(thread, 2 * room, THREADS):
         sums[at(index)] = 0
-    here, stop = _share_of(lists, level, len(groups) - 1)
+    here, stop = _share_of(lists, level, len(groups) - 1, MIN_SHARE)
     while here < stop:
         group, job, first, last, here = _piece_at(lists, level, here, stop)
         if first >= last:
@@ -249,17 +252,17 @@ def add_groups(
 
 
 def add_sparse(
-    page: Page, work: Work, level: Level, round_: Round, pool: Array, lists: Lists
+    page: Page, work: Work, level: Level, round_: Round, pool: Array, lists: Lists, shift: Int
 ) -> None:
-    """Adds straight to the totals, eight lanes to a row and two to a cell, one for each sum."""
-    thread, (here, stop) = i64(cuda.threadIdx.x), _share_of(lists, level, 1)
-    part, turn = thread & 1, (thread >> 1) & 3
+    """Adds straight to the totals, 2 ** `shift` lanes to a row and two to a cell, one a sum."""
+    thread, (here, stop) = i64(cuda.threadIdx.x), _share_of(lists, level, 1, THREADS >> shift)
+    part, turn, n_turns = thread & 1, (thread & ((1 << shift) - 1)) >> 1, 1 << (shift - 1)
     while here < stop:
         _, job, first, last, here = _piece_at(lists, level, here, stop)
         tree, totals, own_rows = level.jobs[job, TREE], pool[level.jobs[job, SLOT]], i64(0)
         scale_g, scale_h = round_.scale[tree, 0], round_.scale[tree, 1]
-        for base in range(first, last, THREADS // 8):
-            position = base + (thread >> 3)
+        for base in range(first, last, THREADS >> shift):
+            position = base + (thread >> shift)
             if position < last:
                 row = position if lists.all_rows else i64(lists.rows[lists.starts[job] + position])
                 pair = cuda.vector.load(work.gradient, (tree, 2 * row), 2, alignment=8)
@@ -267,8 +270,10 @@ def add_sparse(
                 value = i64(h if part else g)
                 own_rows += value if turn == 0 else 0
                 if len(page.starts) > 0:
-                    for entry in range(page.starts[at(row)] + turn, page.starts[at(row + 1)], 4):
+                    entry, end = page.starts[at(row)] + turn, page.starts[at(row + 1)]
+                    while entry < end:
                         atomic_add(totals, 2 * page.cells[at(entry)] + part, value)
+                        entry += n_turns
             cuda.syncwarp()
         for step in range(3, 5):
             own_rows += cuda.shfl_xor_sync(-1, own_rows, 1 << step)

@@ -29,7 +29,7 @@ from tallyboost.formulas.primitives import (
     team_pick,
     team_scan,
 )
-from tallyboost.formulas.sampling import is_drawn
+from tallyboost.formulas.sampling import is_drawn, is_in_tree
 
 if TYPE_CHECKING:
     from numba_cuda_mlir import cuda
@@ -68,7 +68,7 @@ def search(level: Level, growth: Growth) -> None:
     if node < 0 or feature >= len(offsets) - 1:
         return
     terms = terms_of(node, level.jobs[job, TREE], growth.nodes, growth.rules, growth.round)
-    if is_too_light(terms):
+    if is_too_light(terms) or not is_in_tree(level, level.jobs[job, TREE], feature):
         return
     cells, built = growth.pool[growth.trees.slot[node]], growth.pool[level.jobs[job, SLOT]]
     first, n_bins = i64(offsets[feature]), offsets[feature + 1] - offsets[feature] - 1

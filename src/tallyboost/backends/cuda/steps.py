@@ -147,8 +147,9 @@ class CudaSteps(Backend):
 
         if growth.rules.sparse:
             grid = Grid((self.n_processors * 4,), histogram.THREADS, resident=3)
+            shift = 5 if len(page.cells) > histogram.LONG_ROW * n_rows else 3
             self.launch(
-                histogram.add_sparse, grid, page, work, fan, growth.round, growth.pool, lists
+                histogram.add_sparse, grid, page, work, fan, growth.round, growth.pool, lists, shift
             )
 
     def _group_features(self, page: Page, bins: Bins, start: int, room: int) -> Array:

@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from tallyboost.boosting.grower import empty_nodes
+from tallyboost.boosting.grower import empty_nodes, tree_draws_for
 from tallyboost.boosting.harvest import N_FIELDS, join_turns, trees_in
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.methods import columns, scanning
@@ -18,7 +18,7 @@ from tallyboost.boosting.rules import make_column_sample
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.bundles import Level
 from tallyboost.formulas.primitives import Array
-from tallyboost.formulas.sampling import draw_features
+from tallyboost.formulas.sampling import draw_features, draw_for_tree
 from tallyboost.model.ensemble import Ensemble
 from tallyboost.model.forest import EMPTY, NODE, Forest
 from tallyboost.model.schema import Blanks
@@ -132,6 +132,7 @@ class Exact(OnHost):
             best=np.empty(0, np.int64),
             candidates=np.empty((0, 0, 3), np.int64),
             draws=host.scratch("draws", (n_items, n_draws), np.int64),
+            tree_draws=tree_draws_for(sample, self.ledger.n_targets, host),
             first_tree=0,
             n_trees=1,
         )
@@ -142,6 +143,8 @@ class Exact(OnHost):
             host.scratch("best", (host.n_threads, n_slots, 8), np.int64),
         )
         host.launch(scanning.open_level, 1, sapling, slots)
+        if level.tree_draws.shape[1] > 0:
+            host.each_team(draw_for_tree, 1, level, sapling.round, sample)
         if n_draws:
             arguments = level, sapling.trees, sapling.nodes, sapling.round, sample
             host.each_team(draw_features, n_items, *arguments)
