@@ -84,6 +84,10 @@ def load_four(array: Array, index: Int) -> Any:
     """The tuple array[4 * index : 4 * index + 4] of a flat int32 array, in one load."""
 
 
+def prefetch(array: Array, index: Int) -> None:
+    """Starts loading the element at this flat index. A GPU has other warps to run instead."""
+
+
 def team_lane() -> Int:
     """This thread's position in its team."""
 

@@ -31,6 +31,7 @@ from tallyboost.formulas.primitives import (
     fma,
     i64,
     load_four,
+    prefetch,
     tally,
     team_lane,
     team_size,
@@ -40,6 +41,7 @@ from tallyboost.formulas.routing import is_below, leaf_value, step_down
 LANES, POINTS = 64, 4  # rows in a band; Gauss points in one walk
 # A level of the stack starts with products. Its credits, of both edges of a split, are for pairs.
 SUMS, STATES, CREDITS, LEVEL = 4 * LANES, 8 * LANES, 9 * LANES, 13 * LANES
+CACHED_CELLS = 4096
 ROUNDER, ROUNDER_BITS = 1.5 * 2.0**52, 0x4338 << 48  # adding it leaves an integer in the low bits
 LOST, LEFT, MET = f32(0), f32(1), f32(2)  # a row failed an earlier edge of the feature, this, none
 
@@ -177,6 +179,17 @@ def _close(bands: Bands, own: Int, cell: Int, points: Any, edge: Any) -> None:
 
 
 @compiled
+def _fetch_pairs(paths: Paths, bands: Bands, cells: Int, link: Any) -> None:
+    """Those that `_interact` will want for a split, once both its edges are done."""
+    above = i64(link[0])
+    while paths.links[at(4 * above)] >= 0:
+        cell = i64(bands.pair_cells[at(link[2]), at(paths.links[at(4 * above + 2)])])
+        for lane in range(0, LANES, 8):
+            prefetch(bands.cells, cells + cell * LANES + lane)
+        above = i64(paths.links[at(4 * above)])
+
+
+@compiled
 def _interact(
     paths: Paths, table: Array, shift: Int, bands: Bands, cells: Int, own: Int, link: Any
 ) -> None:
@@ -209,6 +222,9 @@ def _walk_tree(
         share, left = bits_float(link[3]), i64(walk.nodes[at(4 * node)])
         if is_new:
             _test(walk, node, link, bands, band, base, own)
+            is_uncached = team_size() == 1 and bands.n_cells > bands.n_used + CACHED_CELLS
+            if is_uncached and node == walk.nodes[at(4 * link[0])]:
+                _fetch_pairs(paths, bands, cells, link)
         if is_new and left != node:
             _open(bands.stack, own, points, share)
             node, own = left, own + LEVEL

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from tallyboost.backends.base import Formula, divide_up
-from tallyboost.backends.cpu.intrinsics import prefetch
 from tallyboost.backends.cpu.loader import bind
 from tallyboost.backends.kernels import Kernel
 from tallyboost.formulas.binning import stored_value
@@ -41,6 +40,7 @@ from tallyboost.formulas.primitives import (
     float_bits,
     i64,
     load_four,
+    prefetch,
 )
 
 NAN_BITS, MINUS_ZERO, LOWEST = 0x7FC00000, -(2**31), f32(-np.inf)

@@ -221,7 +221,7 @@ _supply(intrinsics.lowest_one, types.int64, types.int64)(
 )
 
 
-@_supply(intrinsics.prefetch, types.none, None, types.int64)
+@_supply(primitives.prefetch, types.none, None, types.int64)
 def _prefetch(builder: Any, data: Any, index: Any) -> None:
     address = builder.bitcast(builder.gep(data.data, [index]), BYTES)  # any address is harmless
     _declare(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))

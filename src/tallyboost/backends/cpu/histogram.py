@@ -10,13 +10,13 @@ have work; those add into spare histograms, which `merge` then sums.
 
 from typing import NamedTuple
 
-from tallyboost.backends.cpu.intrinsics import add_to_cells, prefetch
+from tallyboost.backends.cpu.intrinsics import add_to_cells
 from tallyboost.backends.cpu.listing import Lists
 from tallyboost.backends.cpu.loops import first_above
 from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import SLOT, TREE, Bins, Level, Page, Round, Work
 from tallyboost.formulas.fixed_point import to_fixed
-from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, u64
+from tallyboost.formulas.primitives import Array, Int, at, compiled, i64, prefetch, u64
 
 CHUNK = 4096
 AHEAD = 128  # rows; at 24, a gather from memory took a quarter longer

@@ -19,10 +19,6 @@ def lowest_one(bits: Int) -> Int:
     """Its place in an int64, or 64 if there is none."""
 
 
-def prefetch(array: Array, index: Int) -> None:
-    """Starts loading the element at this flat index."""
-
-
 def atomic_swap(array: Array, index: Int, value: Int) -> Int:
     """Sets one element of a flat int64 array, publishing all earlier writes."""
 

@@ -11,18 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.cpu.intrinsics import (
-    add_where,
-    bits_below,
-    divide_bits,
-    prefetch,
-    turn_square,
-)
+from tallyboost.backends.cpu.intrinsics import add_where, bits_below, divide_bits, turn_square
 from tallyboost.backends.cpu.loader import bind
 from tallyboost.backends.cpu.loops import walk_on
 from tallyboost.formulas.binning import cleaned, stored_value, value_at
 from tallyboost.formulas.bundles import ALL_TARGETS, Batch, Walk
-from tallyboost.formulas.primitives import Array, Int, at, bits_float, compiled, f32, load_four
+from tallyboost.formulas.primitives import (
+    Array,
+    Int,
+    at,
+    bits_float,
+    compiled,
+    f32,
+    load_four,
+    prefetch,
+)
 
 WORDS, TILE = 8, 512  # of a mask; its rows
 SQUARE, RUN = 16, TILE + 16  # columns read at once; floats from one to the next

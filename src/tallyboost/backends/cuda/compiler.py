@@ -64,6 +64,7 @@ _PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
     primitives.tally: _tally,
     primitives.either: lambda condition, a, b: i64(a) if condition else i64(b),
     primitives.load_four: _load_four,
+    primitives.prefetch: lambda array, index: None,
     primitives.team_lane: lambda: i64(cuda.threadIdx.x & 31),
     primitives.team_size: lambda: 32,
     primitives.team_sum: _team_sum,

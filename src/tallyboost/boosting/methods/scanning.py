@@ -6,7 +6,6 @@ of a sorted column serves all the level's nodes, each of which has a *slot* for 
 
 from typing import NamedTuple
 
-from tallyboost.backends.cpu.intrinsics import prefetch
 from tallyboost.formulas.binning import value_at
 from tallyboost.formulas.bundles import TREE, Batch, Level, Nodes, Round, Rules, Trees
 from tallyboost.formulas.elementary import clip, flip
@@ -33,6 +32,7 @@ from tallyboost.formulas.primitives import (
     float_bits,
     i32,
     i64,
+    prefetch,
 )
 from tallyboost.formulas.sampling import NOT_DRAWN
 
