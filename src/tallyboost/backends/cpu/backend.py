@@ -261,13 +261,14 @@ class CpuBackend(Backend):
         )
 
     def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
-        ladder = None if layouts is None else kept_in(layouts, "ladder", climbing.make_ladder, walk)
         tile = min(max(divide_up(batch.n_rows, 64 * self.n_threads) * 64, 128), sifting.TILE)
         if layouts is not None and batch.n_rows >= MIN_SIFTED * self.n_threads:
             sieve = kept_in(layouts, "sieve", sifting.make_sieve, walk)
             if sifting.is_faster(sieve, walk, batch, tile):
                 return self._sift(tile, sieve, walk, batch, margin)
-        if ladder is not None:
+        if layouts is not None and (
+            ladder := kept_in(layouts, "ladder", climbing.make_ladder, walk)
+        ):
             return self._climb(ladder, batch, margin)
         places = self._private("places", (loops.WALK_ROWS,), np.int32)
         self.launch(
