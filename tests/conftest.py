@@ -1,24 +1,31 @@
+import os
+import signal
+
 import hypothesis
 import numpy as np
 import pytest
 
 from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_backend
 
+SANITIZING = bool(os.environ.get("TALLYBOOST_SANITIZING"))  # see `make sanitize`
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=30,
+    max_examples=4 if SANITIZING else 30,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 
 
 @pytest.fixture
-def gpu():
+def gpu(monkeypatch):
     if not (cuda_is_installed() and count_gpus()):
         pytest.skip("needs a GPU")
+    if SANITIZING:  # which sees the ends only of arrays that are allocated apart
+        monkeypatch.setattr("tallyboost.backends.cuda.backend.SLAB_BYTES", 0)
     return "cuda"
 
 

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import xgboost
 from scipy import sparse
@@ -104,8 +103,9 @@ def test_small_requests_get_the_answers_of_a_matrix(params):
             booster.inplace_predict(bad[:1])
 
 
-@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas])
-def test_a_few_rows_of_categories_and_dates_get_the_answers_of_the_whole_frame(convert):
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_few_rows_of_categories_and_dates_get_the_answers_of_the_whole_frame(library):
+    convert = pytest.importorskip(library).DataFrame
     data, label = make_table()
     grade = np.digitize(label, [-1, 0, 1])
     frame = pd.DataFrame(data).add_prefix("x").assign(day=20240101 + grade % 2, flag=label > 1)

@@ -214,3 +214,12 @@ def test_a_frame_is_read_again_only_if_it_has_not_changed(device, column):
     frame.loc[:9, column] = frame[column][10:20].to_numpy()
     with pytest.raises(tb.XGBoostError, match="gone or changed"):
         booster.predict(matrix)
+
+
+def test_threads_copy_a_large_frame_as_one_does(monkeypatch):
+    data, label = make_table(300, 9)
+    frame = pd.DataFrame(data).add_prefix("x").assign(kind=pd.Categorical(label > 0), far=1e300)
+    expected = fit(frame, label).save_raw()
+    for name in ("LONG_ROWS", "MANY_CELLS"):
+        monkeypatch.setattr(f"tallyboost.tables.frames.{name}", 0)
+    assert fit(frame, label).save_raw() == expected

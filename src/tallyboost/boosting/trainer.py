@@ -30,6 +30,7 @@ from tallyboost.params import Params
 from tallyboost.tables.info import Floats
 
 LIST_BYTES = 12  # a row and target, for its node and its place in the lists
+MOST_PARTS = 64  # that wait to be joined to the model, which copies it
 CELLS_AHEAD = 1 << 35  # how far the host may run ahead of a GPU: about half a second of turns
 
 
@@ -115,7 +116,8 @@ class Trainer:
             self._rate = rate
         if self._archive and self._archive.is_full:
             self._fetch()
-            if self._fault or count_finite(self._fetched[-1]) < len(self._fetched[-1].rounds):
+            is_sound = count_finite(self._fetched[-1]) == len(self._fetched[-1].rounds)
+            if self._fault or not is_sound or len(self._fetched) >= MOST_PARTS:
                 self.collect()
         slope, rounds = gradients.begin(pairs), self.ledger.rounds
         assert rounds is not None

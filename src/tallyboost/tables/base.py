@@ -42,6 +42,7 @@ def cut_rows(knots: NDArray[np.int64], most: float) -> list[range]:
 class Table(ABC):
     """Raw values as the user gave them, in the user's own memory unless it is a `copy`."""
 
+    n_threads = 1  # that it may use to copy
     n_rows: int
     n_columns: int
     device = "cpu"

@@ -1,11 +1,13 @@
 """A table of named columns, each of its own type."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyboost.backends.cpu.team import count_threads
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas.primitives import Array
 from tallyboost.tables.arrays import (
@@ -22,6 +24,7 @@ from tallyboost.tables.arrays import (
 from tallyboost.tables.base import BlockTable, Rows
 
 RUN_ROWS = 1 << 17
+LONG_ROWS, MANY_CELLS = 1 << 15, 1 << 23
 
 
 class Column(NamedTuple):
@@ -47,18 +50,29 @@ class FrameTable(BlockTable):
             if (device_of(values) if hasattr(values, "device") else "cpu") != self.device:
                 raise XGBoostError(f"Column {name!r} is not on {self.device}, as the first is.")
 
+    def _map(self, function: Callable[[Any], Any], items: Sequence[Any], n_rows: int) -> list[Any]:
+        """On several threads, if the columns are long enough to outlast handing over the GIL."""
+        if self.device != "cpu" or n_rows < LONG_ROWS or n_rows * len(items) < MANY_CELLS:
+            return list(map(function, items))
+        with ThreadPoolExecutor(min(count_threads(self.n_threads), 8)) as pool:
+            return list(pool.map(function, items))
+
     def copy(self, rows: Rows = slice(None)) -> Self:
-        copies = []
+        def copied(column: Column) -> Column:
+            values = column.values[rows]
+            return column._replace(
+                values=compact(values) if column.dictionary is None else values.copy()
+            )
+
         with on_device(self._like):
-            for column in self.columns:
-                values = column.values[rows]
-                copies.append(
-                    column._replace(
-                        values=compact(values) if column.dictionary is None else values.copy()
-                    )
-                )
+            copies = self._map(copied, self.columns, self._count(rows))
         finish_work_on(self._like)
-        return type(self)(dict(zip(self.names or (), copies, strict=True)), self.missing)
+        copy = type(self)(dict(zip(self.names or (), copies, strict=True)), self.missing)
+        copy.n_threads = self.n_threads
+        return copy
+
+    def _count(self, rows: Rows) -> int:
+        return len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
 
     def select(self, rows: Rows) -> Self:
         with on_device(self._like):
@@ -101,12 +115,13 @@ class FrameTable(BlockTable):
 
     def block(self, rows: Rows, columns: slice | list[int]) -> Array:
         indexes = range(self.n_columns)[columns] if isinstance(columns, slice) else columns
-        n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        library = library_of(self._like)
-        block = library.empty((len(indexes), n_rows), np.float32)
-        with np.errstate(over="ignore"):
-            for place, index in enumerate(indexes):
-                block[place] = self.column(index, rows)
+        block = library_of(self._like).empty((len(indexes), self._count(rows)), np.float32)
+
+        def fill(place: int) -> None:
+            with np.errstate(over="ignore"):
+                block[place] = self.column(indexes[place], rows)
+
+        self._map(fill, range(len(indexes)), block.shape[1])
         return block.T
 
     def coarse_columns(self, rows: Rows) -> list[int]:

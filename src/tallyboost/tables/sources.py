@@ -142,6 +142,7 @@ def open_source(
     else:
         opened = open_table(data, missing, given)
         if budget.limit is None:
+            opened.n_threads = n_threads
             return opened.copy() if copies else opened, reopen
         alive = weakref.ref(opened)
         is_there = lambda: alive() or reopen()  # noqa: E731

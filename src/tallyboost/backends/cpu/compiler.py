@@ -235,9 +235,10 @@ def _call_kernel(builder: Any, address: Any, *arguments: Any) -> Any:
     return builder.call(builder.inttoptr(address, kind.as_pointer()), [*outputs, *arguments])
 
 
-@_supply(intrinsics.call_plain, types.none, types.int64)
-def _call_plain(builder: Any, address: Any) -> None:
-    builder.call(builder.inttoptr(address, ir.FunctionType(I32, []).as_pointer()), [])
+@_supply(intrinsics.call_plain, types.none, types.int64, types.int64)
+def _call_plain(builder: Any, address: Any, pointer: Any) -> None:
+    kind = ir.FunctionType(I32, [I64, I32])
+    builder.call(builder.inttoptr(address, kind.as_pointer()), [pointer, I32(1)])
 
 
 _supply(primitives.team_lane, types.int64)(lambda builder: I64(0))

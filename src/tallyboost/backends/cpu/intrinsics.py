@@ -31,8 +31,8 @@ def call_kernel(address: Int, words: Int, task: Int, worker: Int) -> Int:
     """Runs one task of the kernel at `address`. The result is non-zero if it raised."""
 
 
-def call_plain(address: Int) -> None:
-    """Calls a C function that takes nothing."""
+def call_plain(address: Int, pointer: Int) -> None:
+    """Calls a C function that takes `pointer` and 1, or only the first of them, or nothing."""
 
 
 def bits_below(array: Array, index: Int, value: Real) -> Int:

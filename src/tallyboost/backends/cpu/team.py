@@ -5,6 +5,9 @@ through the GIL. So helpers poll a shared counter while there is work about and 
 The caller takes tasks too and waits only for those already taken, so a helper that is asleep or
 descheduled delays nobody. Each concurrent caller gets a team of its own, and a forked child starts
 with none.
+
+A helper's *bed* is whether it sleeps, and the lock that it sleeps on: CPython's own kind, which
+needs no GIL.
 """
 
 import contextlib
@@ -26,7 +29,8 @@ from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.formulas.primitives import Array, Int, atomic_add, compiled
 
 # Fields of the board; those that different threads write are a cache line apart.
-LEFT, DONE, CODE, WORDS, TASKS, BUSY, FAILED, YIELD = 0, 16, 32, 33, 34, 48, 49, 50
+LEFT, DONE, CODE, WORDS, TASKS, BUSY, FAILED = 0, 16, 32, 33, 34, 48, 49
+YIELD, ACQUIRE, RELEASE = 50, 51, 52  # the addresses of C functions
 POLLS_PER_YIELD = 256
 IDLE_YIELDS = 1000  # about half a millisecond: longer than Python takes between two rounds
 
@@ -41,18 +45,36 @@ def _take_tasks(board: Array, worker: Int) -> None:
             atomic_add(board, DONE, 1)
 
 
-def _help(_: Int, worker: Int, board: Array) -> None:
-    idle = 0
-    while idle < IDLE_YIELDS:
-        for _ in range(POLLS_PER_YIELD):
-            if atomic_load(board, LEFT) > 0:
-                _take_tasks(board, worker)
-                idle = 0
-        call_plain(board[YIELD])
-        idle = 0 if atomic_load(board, BUSY) else idle + 1
+@compiled
+def _wake(board: Array, beds: Array, worker: Int) -> None:
+    if (
+        2 * worker < len(beds)
+        and atomic_load(beds, 2 * worker)
+        and atomic_swap(beds, 2 * worker, 0)
+    ):
+        call_plain(board[RELEASE], beds[2 * worker + 1])
 
 
-def _lead(n_steps: Int, _: Int, board: Array, tape: Array) -> None:
+def _help(_: Int, worker: Int, board: Array, beds: Array) -> None:
+    """Never returns. Each helper that finds work wakes two more."""
+    call_plain(board[ACQUIRE], beds[2 * worker + 1])  # so that the next time it waits
+    while True:
+        idle = 0
+        while idle < IDLE_YIELDS:
+            for _ in range(POLLS_PER_YIELD):
+                if atomic_load(board, LEFT) > 0:
+                    _wake(board, beds, 2 * worker)
+                    _wake(board, beds, 2 * worker + 1)
+                    _take_tasks(board, worker)
+                    idle = 0
+            call_plain(board[YIELD], 0)
+            idle = 0 if atomic_load(board, BUSY) else idle + 1
+        atomic_swap(beds, 2 * worker, 1)
+        if not (atomic_load(board, LEFT) > 0 and atomic_swap(beds, 2 * worker, 0)):
+            call_plain(board[ACQUIRE], beds[2 * worker + 1])
+
+
+def _lead(n_steps: Int, _: Int, board: Array, beds: Array, tape: Array) -> None:
     for step in range(n_steps):
         code, words, n_tasks = tape[step, 0], tape[step, 1], tape[step, 2]
         if n_tasks == 1:
@@ -60,12 +82,13 @@ def _lead(n_steps: Int, _: Int, board: Array, tape: Array) -> None:
             continue
         board[CODE], board[WORDS], board[TASKS], board[DONE] = code, words, n_tasks, 0
         atomic_swap(board, LEFT, n_tasks)
+        _wake(board, beds, 1)
         _take_tasks(board, 0)
         polls = 0
         while atomic_load(board, DONE) < n_tasks:
             polls += 1
             if polls % (16 * POLLS_PER_YIELD) == 0:
-                call_plain(board[YIELD])
+                call_plain(board[YIELD], 0)
 
 
 class Team:
@@ -78,27 +101,27 @@ class Team:
             give_way = ctypes.CDLL("kernel32").SwitchToThread
         else:
             give_way = ctypes.CDLL(None).sched_yield
-        self._board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
-        self._lead, self._help = bind(_lead, self._board, self._tape), bind(_help, self._board)
-        self._work = threading.Condition()
+        python = ctypes.PyDLL("", handle=ctypes.pythonapi._handle)  # whose types are ours to set
+        python.PyThread_allocate_lock.restype = ctypes.c_void_p
+        functions = give_way, python.PyThread_acquire_lock, python.PyThread_release_lock
+        self._board[YIELD : RELEASE + 1] = [
+            ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions
+        ]
+        beds = np.array([(0, python.PyThread_allocate_lock()) for _ in range(size)]).ravel()
+        self._lead, help_ = (
+            bind(_lead, self._board, beds, self._tape),
+            bind(_help, self._board, beds),
+        )
         for worker in range(1, size):
             threading.Thread(
-                None, self._serve, f"tallyboost-{worker}", [worker], daemon=True
+                None, help_.__call__, f"tallyboost-{worker}", [0, worker], daemon=True
             ).start()
-
-    def _serve(self, worker: int) -> None:
-        while True:
-            with self._work:
-                self._work.wait_for(lambda: self._board[BUSY])
-            self._help(0, worker)
 
     def run(self, tape: NDArray[np.int64]) -> None:
         """Runs up to TAPE_STEPS steps in order; each row is (code, words, number of tasks)."""
         self._tape[: len(tape)] = tape
         try:
-            with self._work:
-                self._board[BUSY], self._board[FAILED] = 1, 0
-                self._work.notify_all()
+            self._board[BUSY], self._board[FAILED] = 1, 0
             self._lead(len(tape))
         finally:
             self._board[BUSY] = 0

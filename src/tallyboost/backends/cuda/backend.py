@@ -1,6 +1,7 @@
 """The GPU backend: device memory, copies, launches and graphs, through CuPy.
 
 Memory comes straight from the driver and not from a pool, so it goes back when an array is dropped.
+Small arrays share a *slab*, which goes back with the last of them.
 """
 
 import functools
@@ -22,6 +23,7 @@ from tallyboost.formulas.primitives import Array
 # Pageable memory reaches the device at a quarter of the link's speed, so large copies go through
 # two pinned buffers: the host's threads fill one while the other is in flight.
 STAGE_BYTES = 16 << 20
+SLAB_BYTES = 1 << 20
 
 
 @functools.cache
@@ -55,7 +57,7 @@ def _limits_of(ordinal: int) -> dict[str, int]:
 class Launch(NamedTuple):
     function: Any
     grid: Grid
-    words: list[Any]  # integers, each passed as 64 bits
+    words: list[int]
     owned: Any
 
     def start(self, stream: Any) -> None:
@@ -78,19 +80,29 @@ class CudaBackend(CudaSteps):
         super().__init__(limits["MultiProcessorCount"], limits["MaxSharedMemoryPerBlockOptin"])
         with self._gpu:
             self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._slab: Any = None
+        self._slab_left = 0
         self._stages: list[tuple[NDArray[np.uint8], Any]] = []
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         size = count_bytes(shape, dtype)
+        if size >= SLAB_BYTES // 16:
+            return cupy.ndarray(shape, dtype, memptr=self._allocate(max(size, 16)))
+        size = (size // 256 + 1) * 256
+        if size > self._slab_left:
+            self._slab, self._slab_left = self._allocate(SLAB_BYTES), SLAB_BYTES
+        self._slab_left -= size
+        return cupy.ndarray(shape, dtype, memptr=self._slab + self._slab_left)
+
+    def _allocate(self, size: int) -> Any:
         with self._gpu:
             try:
-                memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(size, 16)), 0)
+                return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
             except (cupy.cuda.runtime.CUDARuntimeError, MemoryError) as error:
                 raise XGBoostError(
                     f"{self.device} cannot give {size:,} more bytes ({error}). Pages can leave a "
                     "GPU, but the rows' margins and gradients and the histograms cannot."
                 ) from error
-            return cupy.ndarray(shape, dtype, memptr=memory)
 
     def clear(self, array: Array) -> None:
         with self._gpu:
@@ -217,13 +229,13 @@ class CudaBackend(CudaSteps):
             function = _load(kernel, signature, (grid.threads, grid.resident), self._gpu.id)
             if grid.shared_bytes > 48 << 10:
                 function.max_dynamic_shared_size_bytes = self.shared_bytes
-            launch = Launch(function, grid, list(np.array(words, np.int64)), arguments)
+            launch = Launch(function, grid, list(words), arguments)
             if self._recording is None:
                 launch.start(self._stream)
             else:
                 self._recording.append(launch)
 
-    def _words_of(self, launch: Launch) -> list[Any]:
+    def _words_of(self, launch: Launch) -> list[int]:
         return launch.words
 
     def _live_replayer(self, launches: list[Launch]) -> Callable[[], None]:

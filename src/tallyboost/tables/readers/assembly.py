@@ -36,7 +36,7 @@ class _File(NamedTuple):
 
 def _line_up(present: list[str], names: list[str], file: Path, first: Path) -> list[str]:
     found = find_columns(names, present, f"Unlike {first}, {file}")
-    if extra := [name for name in present if name not in found]:
+    if extra := sorted(set(present) - set(found), key=present.index):
         raise XGBoostError(f"{file} has a column {extra[0]!r}, which {first} lacks.")
     return found
 
