@@ -116,9 +116,7 @@ class Predicting:
         )
         device = self._device_for(dataset.device, work)
         reading = Reading(model.schema, model.feature_names if validate_features else None)
-        with prediction.lent_backend(
-            forest, device, state.params.nthread, keep=not explains
-        ) as backend:
+        with prediction.lent_backend(forest, device, state.params.nthread) as backend:
             with dataset.lock:
                 dataset.make_room(backend, len(model.base_score))
                 rows = dataset.pages(reading, forest, backend), dataset.ranges

@@ -43,6 +43,7 @@ def test_sifting_gives_the_bits_of_walking_and_xgboosts_values(params, form, dev
     data[:9, 2], data[9:11, 0] = [-1, -0.5, 0.5, 3.9, 10, 1e9, 2**24, 7.5, 1], [1e38, -1e38]
     booster, found = tb.Booster(model_file=peer.save_raw()), []
     for sifts, where in [(False, "cpu"), (True, device)]:
+        monkeypatch.setattr("tallyboost.backends.cpu.backend.MIN_SIFTED", 0)
         monkeypatch.setattr(sifting, "is_faster", lambda *_, sifts=sifts, **__: sifts)
         booster.set_param("device", where)
         found.append(booster.predict(tb.DMatrix(form(data))))
@@ -68,7 +69,10 @@ def test_a_batch_of_any_size_gets_the_bits_of_a_plain_walk(params, device, monke
 
 
 @pytest.mark.parametrize("missing_left", [0, 1])
-def test_extreme_thresholds_divide_rows_as_in_xgboost(missing_left):
+@pytest.mark.parametrize("sifts", [False, True])
+def test_extreme_thresholds_divide_rows_as_in_xgboost(missing_left, sifts, monkeypatch):
+    monkeypatch.setattr("tallyboost.backends.cpu.backend.MIN_SIFTED", 0)
+    monkeypatch.setattr(sifting, "is_faster", lambda *_: sifts)
     edges = np.array([3e38, 1, 1e-45, 0], np.float32)
     values = np.concatenate([edges, -edges, [np.nan]], dtype=np.float32)[:, None]
     model = json.loads(fit(values[:8], values[:8, 0] > 0, {"max_depth": 1}, 1).save_raw("json"))

@@ -1,4 +1,4 @@
-"""A cluster over TLS that loses its workers one by one, and so has three, two and one."""
+"""A cluster, plain or over TLS, that loses its three workers one by one."""
 
 import contextlib
 import os
@@ -17,7 +17,8 @@ from tallyboost.callback import LearningRateScheduler, TrainingCallback
 from tallyboost.dask import ClusterError, DaskQuantileDMatrix, train
 
 
-def test_the_model_outlives_its_workers(tmp_path):
+@pytest.mark.parametrize("protocol", ["tcp://", "tls://"])
+def test_the_model_outlives_its_workers(tmp_path, protocol):
     X, y = table()
     frame = pd.DataFrame(X).add_prefix("x").assign(kind=pd.Categorical(np.where(y > 1, "a", "b")))
     held, log = table(200, 1)[1], tmp_path / "rounds"
@@ -59,8 +60,9 @@ def test_the_model_outlives_its_workers(tmp_path):
     expected = tb.train(PARAMS, whole, 30, evals, evals_result=history, **arguments())
     n_rounds = expected.num_boosted_rounds()
 
-    with open_cluster(3, security=Security.temporary(), protocol="tls://") as client:
-        assert all(address.startswith("tls://") for address in client.nthreads())
+    security = Security.temporary() if protocol == "tls://" else None
+    with open_cluster(3, security=security, protocol=protocol) as client:
+        assert all(address.startswith(protocol) for address in client.nthreads())
         for nanny in client.cluster.workers.values():
             nanny.process.on_exit = lambda _: None  # it is not to restart its worker
         matrix = DaskQuantileDMatrix(client, uneven(frame), uneven(y), feature_weights=Fatal())

@@ -18,10 +18,10 @@ class QueueMesh(Mesh):
     async def send(self, peer, call, message):
         self._queues[peer][self.rank].put((call, [part.view(np.uint8) for part in message]))
 
-    async def receive(self, peer):
+    async def receive(self, peer, room):
         return self._queues[self.rank][peer].get(timeout=20)
 
-    def run(self, steps):
+    def carry(self, steps):
         try:
             steps.send(None)
         except StopIteration as end:

@@ -115,6 +115,10 @@ class Backend(ABC):
             self._scratch[name] = self.empty(divide_up(size + spare, 8) * 8, np.uint8)
         return self._scratch[name][:size].view(dtype).reshape(shape)
 
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(array.size for array in self._scratch.values())
+
     def share(self, arrays: tuple[Array, ...]) -> list[Array]:
         """Adopts arrays that other threads' backends on this device may then use."""
         adopted = [self.adopt(array) for array in arrays]

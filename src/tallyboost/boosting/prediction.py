@@ -23,6 +23,7 @@ from tallyboost.pages.dataset import Pages
 from tallyboost.tables.info import Floats
 
 TREES_AT_ONCE = 64  # for leaves: a GPU thread looks through them all for its own
+KEPT_BYTES = 128 << 20  # of working memory, from one call to the next
 WORTH_A_LAYOUT = 20_000  # rows, for trees that are used only once
 
 
@@ -143,9 +144,7 @@ def by_row(values: Array, backend: Backend) -> Array:
 
 
 @contextlib.contextmanager
-def lent_backend(
-    forest: Forest, device: str, n_threads: int, *, keep: bool = True
-) -> Iterator[Backend]:
+def lent_backend(forest: Forest, device: str, n_threads: int) -> Iterator[Backend]:
     """One that has predicted with this forest before, if any is idle, with its working memory."""
     idle = forest.layouts.setdefault((device, count_threads(n_threads)), [])
     try:
@@ -154,7 +153,7 @@ def lent_backend(
         backend = open_backend(device, n_threads)
     yield backend
     # EMPTY is never freed, and plain "cuda" may mean another GPU next time.
-    if keep and forest is not EMPTY and backend.device == device:
+    if forest is not EMPTY and backend.device == device and backend.scratch_bytes <= KEPT_BYTES:
         idle.append(backend)
 
 

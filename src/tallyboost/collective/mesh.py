@@ -22,6 +22,7 @@ from tallyboost.errors import XGBoostError
 
 WHOLE_BYTES = 1 << 15  # a sum this small is traded whole, in half the steps
 Message = list[NDArray[Any]]  # flat arrays, which nobody changes until they have arrived
+Room = NDArray[np.int64] | None
 
 
 def _added(own: Message, other: Message) -> Message:
@@ -34,6 +35,8 @@ def _joined(own: Message, other: Message) -> Message:
 
 class Mesh(Communicator, ABC):
     bytes_sent = 0
+    sends_later = True  # a message may still be on its way after `carry` has returned
+    _spare = np.empty(0, np.int64)
     _call = ""
 
     @abstractmethod
@@ -41,17 +44,17 @@ class Mesh(Communicator, ABC):
         """Does not wait for the peer to receive."""
 
     @abstractmethod
-    async def receive(self, peer: int) -> tuple[str, Message]:
-        """The peer's next message to this rank, as arrays of bytes."""
+    async def receive(self, peer: int, room: Room) -> tuple[str, Message]:
+        """The peer's next message to this rank, as arrays of bytes, which may be in `room`."""
 
     @abstractmethod
-    def run(self, steps: Coroutine[Any, Any, Item]) -> Item:
+    def carry(self, steps: Coroutine[Any, Any, Item]) -> Item:
         """Runs them where `send` and `receive` work, and waits."""
 
     def allgather(self, item: Item) -> list[Item]:
         self._call = "allgather"
         own = np.frombuffer(pickle.dumps((self.rank, item), pickle.HIGHEST_PROTOCOL), np.uint8)
-        parts = self.run(self._among_all([own], _joined, self._whole))
+        parts = self.carry(self._among_all([own], _joined, self._whole))
         items = dict(pickle.loads(part.data) for part in parts)
         return [items[rank] for rank in range(self.world_size)]
 
@@ -59,13 +62,17 @@ class Mesh(Communicator, ABC):
         return self._sum(np.array(sums, np.int64, order="C")).copy()
 
     def sum_rows(self, sums: NDArray[np.int64], rows: NDArray[np.int32]) -> None:
-        sums[rows] = self._sum(sums.take(rows, axis=0))
+        if self.sends_later or (np.diff(rows) != 1).any():
+            sums[rows] = self._sum(sums.take(rows, axis=0))
+        else:
+            run = sums[rows[0] : rows[-1] + 1]
+            run[...] = self._sum(run)
 
     def _sum(self, own: NDArray[np.int64]) -> NDArray[np.int64]:
         """Uses up `own`. The result must stay as it is, since it may be on its way to a peer."""
         self._call = f"allreduce of {own.size} values"
         way = self._whole if own.nbytes <= WHOLE_BYTES else self._by_halves
-        (total,) = self.run(self._among_all([own.reshape(-1)], _added, way))
+        (total,) = self.carry(self._among_all([own.reshape(-1)], _added, way))
         return total.view(np.int64).reshape(own.shape)
 
     @property
@@ -76,8 +83,8 @@ class Mesh(Communicator, ABC):
         self.bytes_sent += sum(part.nbytes for part in message)
         await self.send(peer, self._call, message)
 
-    async def _take(self, peer: int) -> Message:
-        call, message = await self.receive(peer)
+    async def _take(self, peer: int, room: Room = None) -> Message:
+        call, message = await self.receive(peer, room)
         if call != self._call:
             raise XGBoostError(
                 f"Every rank must make the same collective calls, but rank {self.rank} is in an "
@@ -85,9 +92,9 @@ class Mesh(Communicator, ABC):
             )
         return message
 
-    async def _trade(self, bit: int, message: Message) -> Message:
+    async def _trade(self, bit: int, message: Message, room: Room = None) -> Message:
         await self._give(self.rank ^ bit, message)
-        return await self._take(self.rank ^ bit)
+        return await self._take(self.rank ^ bit, room)
 
     async def _among_all(
         self,
@@ -114,7 +121,9 @@ class Mesh(Communicator, ABC):
         if bit < self._n_paired:
             middle, order = len(own[0]) // 2, -1 if self.rank & bit else 1
             kept, given = (own[0][:middle], own[0][middle:])[::order]
-            kept += (await self._trade(bit, [given]))[0].view(np.int64)
+            if len(self._spare) < len(kept):  # fresh memory costs more than the transfer does
+                self._spare = np.empty(len(kept), np.int64)
+            kept += (await self._trade(bit, [given], self._spare[: len(kept)]))[0].view(np.int64)
             await self._by_halves([kept], merge, 2 * bit)
-            given[...] = (await self._trade(bit, [kept]))[0].view(np.int64)
+            given[...] = (await self._trade(bit, [kept], given))[0].view(np.int64)
         return own

@@ -27,8 +27,8 @@ class Silent(Exception):
     """A closed client, or a worker that Dask still counts on. No other attempt would succeed."""
 
 
-def _stand_in(key: str) -> None:
-    """A task that takes no slot, and lasts until the client lets go of it.
+def _stand_in(key: str, name: str) -> None:
+    """A task that takes no slot, and lasts until the rank ends or the client lets go of it.
 
     Dask does not see ranks. Without this it would take their workers for idle, and an adaptive
     cluster would retire them, or a scheduler with an idle timeout would close.
@@ -37,7 +37,11 @@ def _stand_in(key: str) -> None:
     worker = get_worker()
     task = worker.state.tasks[key]
     while task.state != "cancelled" and worker.status not in (Status.closing, Status.closed):
-        time.sleep(0.2)
+        ranks = worker.extensions.get("tallyboost")
+        if (own := ranks and ranks.by_name.get(name)) is None:
+            time.sleep(0.01)
+        elif own.has_ended.wait(0.2):
+            return
 
 
 class Attempt:
@@ -58,7 +62,9 @@ class Attempt:
     async def run(self, job: bytes, timeout: float) -> Checkpoint:
         """However it ends, the ranks are stopped. A rank's own error outranks a loss."""
         keys = {worker: f"tallyboost-fit-{uuid.uuid4().hex}" for worker in self._workers}
-        stand_ins = [self._client.submit(_stand_in, k, key=k, workers=w) for w, k in keys.items()]
+        stand_ins = [
+            self._client.submit(_stand_in, k, self._name, key=k, workers=w) for w, k in keys.items()
+        ]
         try:
             await self._watch(self._enlist(worker, job, timeout) for worker in self._workers)
             self._heard = dict.fromkeys(self._workers, time.monotonic())

@@ -20,6 +20,7 @@ from tallyboost.collective import nccl
 from tallyboost.config import set_config
 from tallyboost.dask import rounds, shares
 from tallyboost.dask.rounds import Checkpoint, Recipe
+from tallyboost.dask.sockets import SocketWire
 from tallyboost.dask.wire import LISTEN, Interrupted, Wire
 from tallyboost.errors import XGBoostError
 
@@ -46,6 +47,10 @@ class Report(NamedTuple):
     checkpoint: Checkpoint | None
 
 
+def _is_plain(addresses: list[str]) -> bool:
+    return all(address.startswith("tcp://") for address in addresses)
+
+
 def _portable(error: BaseException, address: str) -> bytes:
     """With its traceback as a note. One that cannot be pickled becomes an `XGBoostError`."""
     note = f"On the worker {address}:\n{''.join(traceback.format_exception(error)).rstrip()}"
@@ -62,6 +67,7 @@ class Rank:
         self.wire, self._forget, self._loop = wire, forget, asyncio.get_running_loop()
         self._thread = threading.Thread(None, self._main, "tallyboost-rank", [job], daemon=True)
         self._over, self._is_binned = asyncio.Event(), False
+        self.has_ended = threading.Event()
         self._error: bytes | None = None
         self._interruption: str | None = None
         self._checkpoint: Checkpoint | None = None
@@ -75,6 +81,7 @@ class Rank:
             self._interruption = str(interruption)
         except BaseException as error:
             self._error = _portable(error, self.wire.worker.address)
+        self.has_ended.set()
         with contextlib.suppress(RuntimeError):  # the worker has closed
             self._loop.call_soon_threadsafe(self._over.set)
 
@@ -87,7 +94,7 @@ class Rank:
             matrices = [*map(stack.enter_context, rounds.build_matrices(job.recipe, own, start))]
             self._is_binned = True
             on_gpu = start._state.params.wanted_device == "cuda" and count_gpus() > 0
-            is_plain = self.wire.worker.address.startswith("tcp://")  # NCCL has no TLS
+            is_plain = _is_plain([self.wire.worker.address])  # NCCL has no TLS
             wanted = on_gpu and is_plain and self.wire.world_size > 1
             stack.enter_context(nccl.joined(self.wire, wanted, self.wire.check))
             self._keep(rounds.run(job.recipe, start, matrices, job.resumed, self._keep))
@@ -150,5 +157,5 @@ def enlist(name: str, addresses: list[str], timeout: float, job: bytes, dask_wor
     if "tallyboost" not in dask_worker.extensions:
         dask_worker.extensions["tallyboost"] = Ranks(dask_worker)
     ranks = dask_worker.extensions["tallyboost"].by_name
-    wire = Wire(dask_worker, name, addresses, timeout)
+    wire = (SocketWire if _is_plain(addresses) else Wire)(dask_worker, name, addresses, timeout)
     ranks[name] = Rank(wire, job, lambda: ranks.pop(name, None))

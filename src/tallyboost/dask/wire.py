@@ -15,7 +15,7 @@ from distributed.comm import connect
 from distributed.protocol import to_serialize
 
 from tallyboost.collective.communicator import Item
-from tallyboost.collective.mesh import Mesh, Message
+from tallyboost.collective.mesh import Mesh, Message, Room
 from tallyboost.errors import XGBoostError
 
 LISTEN = "tallyboost_listen"
@@ -45,11 +45,15 @@ class Wire(Mesh):
     def show(self, text: str) -> None:
         self._loop.call_soon_threadsafe(lambda: self.lines.append(text))
 
+    async def _connect(self, peer: int) -> Any:
+        comm = await connect(self._addresses[peer], **self.worker.connection_args)
+        self._outgoing[peer] = comm
+        await comm.write({"op": LISTEN, "name": self._name, "peer": self.rank, "reply": False})
+        return comm
+
     async def send(self, peer: int, call: str, message: Message) -> None:
         if peer not in self._outgoing:
-            comm = await connect(self._addresses[peer], **self.worker.connection_args)
-            self._outgoing[peer] = comm
-            await comm.write({"op": LISTEN, "name": self._name, "peer": self.rank, "reply": False})
+            await self._connect(peer)
         parts = [p.tobytes() if p.nbytes < INLINE_BYTES else to_serialize(p) for p in message]
         await self._outgoing[peer].write({"call": call, "parts": parts})
 
@@ -61,12 +65,17 @@ class Wire(Mesh):
         finally:
             self._incoming[peer].put_nowait(None)
 
-    async def receive(self, peer: int) -> tuple[str, Message]:
+    async def receive(self, peer: int, room: Room) -> tuple[str, Message]:
         if (letter := await self._incoming[peer].get()) is None:
             raise ConnectionError(f"the connection from {self._addresses[peer]} closed")
         return letter["call"], [np.frombuffer(part, np.uint8) for part in letter["parts"]]
 
+    def carry(self, steps: Coroutine[Any, Any, Item]) -> Item:
+        return self.run(steps)
+
     def run(self, steps: Coroutine[Any, Any, Item]) -> Item:
+        """On the worker's event loop."""
+
         async def guarded() -> tuple[Any, str | None]:
             self._waiting = asyncio.current_task()
             try:

@@ -261,7 +261,8 @@ class CpuBackend(Backend):
         )
 
     def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
-        tile = min(max(divide_up(batch.n_rows, 64 * self.n_threads) * 64, 128), sifting.TILE)
+        n_tiles = divide_up(batch.n_rows + 1, sifting.TILE * self.n_threads) * self.n_threads
+        tile = max(divide_up(batch.n_rows, 64 * n_tiles) * 64, 128)  # as many for every thread
         if layouts is not None and batch.n_rows >= MIN_SIFTED * self.n_threads:
             sieve = kept_in(layouts, "sieve", sifting.make_sieve, walk)
             if sifting.is_faster(sieve, walk, batch, tile):
@@ -276,8 +277,11 @@ class CpuBackend(Backend):
         )
 
     def _climb(self, ladder: Ladder, batch: Batch, margin: Array) -> None:
-        n_tasks = TASKS_PER_THREAD * self.n_threads if self.n_threads > 1 else 1
-        n_tasks, size = min(n_tasks, divide_up(batch.n_rows, 16)), climbing.row_size(ladder)
+        turns = min(divide_up(batch.n_rows, 64 * self.n_threads), TASKS_PER_THREAD)
+        n_tasks, size = (
+            min(turns * self.n_threads, divide_up(batch.n_rows, 8)),
+            climbing.row_size(ladder),
+        )
         tile = min(divide_up(batch.n_rows, max(n_tasks, 1)), max(CLIMBING_FLOATS // size, 4))
         room = self.scratch("climbing rows", (self.n_threads, tile, size), np.float32)
         places = self._private("places", (FLIGHT * climbing.FLIGHTS_ALONE,), np.int32)

@@ -20,7 +20,7 @@ from tallyboost.backends.cpu import intrinsics
 from tallyboost.backends.kernels import Kernel, Signature, compiler_type
 from tallyboost.formulas import primitives
 
-I32, I64, BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
+I16, I32, I64, BYTES = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 
 # Kernels never allocate, so reference counting, which threads would fight over, is off.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -160,12 +160,14 @@ def _add_to_cells(builder: Any, cells: Any, pairs: Any, pair: Any, word: Any, fi
         builder.store(builder.add(builder.load(cell, align=8), addend), cell, align=8)
 
 
-def _run_at(builder: Any, data: Any, index: Any, value: Any) -> tuple[Any, Any, Any]:
-    """The address of 64 elements, those elements, and as many copies of `value`."""
-    kind = ir.VectorType(value.type, 64)
+def _run_at(
+    builder: Any, data: Any, index: Any, value: Any, size: int = 64
+) -> tuple[Any, Any, Any]:
+    """The address of so many elements, those elements, and as many copies of `value`."""
+    kind = ir.VectorType(value.type, size)
     address = data.at(index, kind=kind)
     first = builder.insert_element(kind(None), value, I32(0))
-    copies = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
+    copies = builder.shuffle_vector(first, first, ir.VectorType(I32, size)(None))
     return address, builder.load(address, align=1), copies
 
 
@@ -177,6 +179,22 @@ def _equal_bytes(builder: Any, *run: Any) -> Any:
 @_supply(intrinsics.bits_below, types.int64, None, types.int64, types.float32)
 def _bits_below(builder: Any, *run: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered("<", *_run_at(builder, *run)[1:]), I64)
+
+
+def _marker(stub: Callable[..., Any], compare: Callable[..., Any]) -> None:
+    """Storing each quarter apart spares the one port that both compares and joins masks."""
+
+    @_supply(stub, types.none, None, types.int64, None, types.int64, types.float32)
+    def emit(builder: Any, masks: Any, word: Any, data: Any, index: Any, value: Any) -> None:
+        quarters = masks.at(word, kind=ir.ArrayType(I16, 4))
+        for part in range(4):
+            run = _run_at(builder, data, builder.add(index, I64(16 * part)), value, 16)[1:]
+            bits = builder.bitcast(compare(builder, ">=", *run), I16)
+            builder.store(bits, builder.gep(quarters, [I32(0), I32(part)]))
+
+
+_marker(intrinsics.mark_at_least, ir.IRBuilder.fcmp_ordered)
+_marker(intrinsics.mark_not_below, ir.IRBuilder.fcmp_unordered)
 
 
 @_supply(intrinsics.turn_square, types.none, *[None, types.int64, types.int64] * 2)

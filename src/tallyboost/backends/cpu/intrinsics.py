@@ -39,6 +39,14 @@ def bits_below(array: Array, index: Int, value: Real) -> Int:
     """Which of the 64 float32 from this flat index on are below `value`, as an int64's bits."""
 
 
+def mark_at_least(masks: Array, word: Int, array: Array, index: Int, value: Real) -> None:
+    """Sets an int64 of `masks` to which of 64 float32 are at least `value`. NaN is not."""
+
+
+def mark_not_below(masks: Array, word: Int, array: Array, index: Int, value: Real) -> None:
+    """As `mark_at_least`, but NaN counts."""
+
+
 def turn_square(source: Array, index: Int, step: Int, target: Array, place: Int, to: Int) -> None:
     """Transposes 16 runs of 16 float32, which lie `step` apart, into runs that lie `to` apart."""
 

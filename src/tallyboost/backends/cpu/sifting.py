@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.cpu.intrinsics import add_where, bits_below, divide_bits, turn_square
+from tallyboost.backends.cpu.intrinsics import (
+    add_where,
+    bits_below,
+    divide_bits,
+    mark_at_least,
+    mark_not_below,
+    turn_square,
+)
 from tallyboost.backends.cpu.loader import bind
 from tallyboost.backends.cpu.loops import walk_on
 from tallyboost.formulas.binning import cleaned, stored_value, value_at
@@ -33,6 +40,7 @@ MOST_LEVELS = 12
 # Masks by number: all rows; none; from 4, four for each pair of levels; the planes; the tests
 NO_ROWS, PLANES = 1, 2 * MOST_LEVELS + 4
 N_MASKS = PLANES + MOST_LEVELS
+AHEAD, CACHED_TESTS = 16, 1 << 13  # masks or steps; masks that the second-level cache holds
 INFINITY = f32(np.inf)
 
 
@@ -156,27 +164,27 @@ def _read(batch: Batch, feature: Int, turned: Int, start: Int, n_rows: Int, valu
 def _make_tests(
     sieve: Sieve, sets: Array, batch: Batch, start: Int, n_rows: Int, masks: Array, values: Array
 ) -> None:
-    """The first mask meanwhile has the rows whose value is missing."""
     feature, turned, n_words = -1, -SQUARE, (n_rows + 63) >> 6
     for test in range(len(sieve.tests)):
-        flags, word, own = sieve.tests[at(test), 0], sieve.tests[at(test), 1], N_MASKS + test
+        flags, word = sieve.tests[at(test), 0], sieve.tests[at(test), 1]
+        first, threshold = WORDS * (N_MASKS + test), bits_float(word)
+        prefetch(masks, first + AHEAD * WORDS)
         if flags >> 2 != feature:
             feature = flags >> 2
             turned = _read(batch, feature, turned, start, n_rows, values)
+        if flags & 3 == 0:
             for part in range(n_words):
-                masks[at(part)] = ~bits_below(values, 64 * part, INFINITY)
-        missing_left = -(flags & 1)
-        if flags & 2 == 0:
+                mark_not_below(masks, first + part, values, 64 * part, threshold)
+        elif flags & 3 == 1:
+            threshold = threshold if threshold == threshold else -INFINITY
             for part in range(n_words):
-                below = bits_below(values, 64 * part, bits_float(word))
-                masks[at(WORDS * own + part)] = ~(below | (masks[at(part)] & missing_left))
-            continue
-        for part in range(n_words):
-            right = masks[at(part)] & ~missing_left
+                mark_at_least(masks, first + part, values, 64 * part, threshold)
+        for part in range(n_words if flags & 2 else 0):
+            right = 0 if flags & 1 else ~bits_below(values, 64 * part, INFINITY)
             for member in sets[word + 1 : word + 1 + int(sets[word])]:
                 below = bits_below(values, 64 * part, member)
                 right |= bits_below(values, 64 * part, member + f32(1)) & ~below
-            masks[at(WORDS * own + part)] = right
+            masks[at(first + part)] = right
 
 
 def sift(
@@ -196,6 +204,9 @@ def sift(
             masks[at(WORDS * PLANES + index)] = 0
         for index in range(first, last):
             step = load_four(sieve.steps, index)
+            if len(sieve.tests) > CACHED_TESTS and 4 * (index + AHEAD) < len(sieve.steps):
+                for later in load_four(sieve.steps, index + AHEAD)[1:]:
+                    prefetch(masks, WORDS * later)
             pair = step[0] >> 2
             divide_bits(masks, step, 4 * pair + 4, PLANES + 2 * pair)
         for index in range(TILE):

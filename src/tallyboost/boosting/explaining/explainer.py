@@ -55,6 +55,7 @@ class Explainer:
         )  # fmt: skip
         self._walk, self._paths = kept_walk(forest, backend), Paths(links, shares)
         self._n_cells, self._n_levels = survey.n_cells, int(forest.walk.depths.max(initial=0)) + 1
+        self._room = backend.pool_bytes()
         self._stack_bytes = 4 * self._n_levels * LEVEL
 
     def _groves(self, target: int) -> Iterator[Grove]:
@@ -85,7 +86,7 @@ class Explainer:
         if not backend.shares_tallies:
             worth = len(self._forest.nodes) // (self._n_targets * max(self._n_cells, 100))
             n_strands = min(n_strands, divide_up(2 * backend.n_threads, n_bands), worth)
-        n_strands = max(min(n_strands, backend.pool_bytes()[1] // (n_bands * self._stack_bytes)), 1)
+        n_strands = max(min(n_strands, self._room[1] // (n_bands * self._stack_bytes)), 1)
         n_copies = 1 if backend.shares_tallies else n_strands
         return Bands(
             backend.scratch("band values", (n_bands * n_used * LANES,), np.float32),
@@ -132,7 +133,7 @@ class Explainer:
         n_floats += 0 if self._backend.device == "cpu" else math.prod(self._shape)
         band_bytes, (best, most) = (
             self._stack_bytes + 4 * LANES * n_floats,
-            self._backend.pool_bytes(),
+            self._room,
         )
         wanted = max(self._backend.n_teams, 4 * best // band_bytes)
         return LANES * max(min(wanted, most // band_bytes), 1)
