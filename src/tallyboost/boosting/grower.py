@@ -149,9 +149,12 @@ class Grower(Runner):
         backend.search(level, growth)
         if n_tasks := n_items * len(growth.rules.categorical):
             backend.each_team(search_categories, n_tasks, level, growth, self._sort_keys(level))
-        backend.each(settle, 1, n_items, level, growth.bins, *self._tables)
+        self._settle(level)
         if self.layout.set_words > 0:
             backend.each_team(mark_set, n_items, level, growth)
+
+    def _settle(self, level: Level) -> None:
+        self.backend.each(settle, 1, len(level.nodes), level, self.growth.bins, *self._tables)
 
     def add_trees(self, page: Page, node_of: Array, margin: Array) -> None:
         self.backend.add_trees(page, self.growth, node_of, margin)

@@ -68,6 +68,6 @@ class QueuedGrower(Grower):
         else:
             self.backend.each(queueing.deal, 1, len(level.jobs), self._queue, level, *self._tables)
 
-    def _search(self, level: Level) -> None:
-        super()._search(level)
-        self.backend.each(queueing.enqueue, 1, len(level.nodes), self._queue, level, *self._tables)
+    def _settle(self, level: Level) -> None:
+        arguments = self._queue, level, self.growth.bins, *self._tables
+        self.backend.each(queueing.settle_and_queue, 1, len(level.nodes), *arguments)

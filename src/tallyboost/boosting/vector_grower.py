@@ -8,7 +8,6 @@ from tallyboost.boosting.layout import Layout
 from tallyboost.boosting.schedules import Jobs
 from tallyboost.formulas import vector_search, vectors
 from tallyboost.formulas.bundles import SLOT, TREE, Level, Page
-from tallyboost.formulas.nodes import settle
 from tallyboost.formulas.primitives import Array
 
 MAX_TALLIES = 1 << 24  # for all teams, unless each node's one team needs more
@@ -41,7 +40,7 @@ class VectorGrower(Grower):
         backend.each_team(
             vector_search.search_vectors, n_tasks, level, growth, keys, lefts, tallies
         )
-        backend.each(settle, 1, n_items, level, growth.bins, *self._tables)
+        self._settle(level)
         if self.layout.set_words > 0:
             backend.each(vector_search.mark_vector_set, 1, n_items, level, growth, keys)
         backend.each_team(vectors.share_split, n_items * self.layout.width, level, growth)

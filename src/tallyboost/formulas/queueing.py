@@ -6,8 +6,19 @@ finished tree does not.
 
 from typing import NamedTuple
 
-from tallyboost.formulas.bundles import CHILD, PARENT, SLOT, TREE, Level, Nodes, Round, Rules, Trees
-from tallyboost.formulas.nodes import make_children, open_job
+from tallyboost.formulas.bundles import (
+    CHILD,
+    PARENT,
+    SLOT,
+    TREE,
+    Bins,
+    Level,
+    Nodes,
+    Round,
+    Rules,
+    Trees,
+)
+from tallyboost.formulas.nodes import make_children, open_job, settle
 from tallyboost.formulas.primitives import Array, Int, atomic_add, compiled, f32, i64
 
 HEAD, TAIL, FREE, NO_NODES, NO_SLOTS, BY_DEPTH = range(6)
@@ -67,11 +78,12 @@ def deal(
 
 
 @compiled
-def enqueue(
-    _: Int, item: Int, queue: Queue, level: Level, trees: Trees, nodes: Nodes, rules: Rules,
-    round_: Round,
+def settle_and_queue(
+    _: Int, item: Int, queue: Queue, level: Level, bins: Bins, trees: Trees, nodes: Nodes,
+    rules: Rules, round_: Round,
 ) -> None:  # fmt: skip
-    """Queues a searched node, or else frees its slot. A split into last leaves is made at once."""
+    """Queues a searched node, or frees its slot. A split into last leaves is made at once."""
+    settle(0, item, level, bins, trees, nodes, rules, round_)
     tree, parent = i64(level.jobs[item >> 1, TREE]), i64(level.jobs[item >> 1, PARENT])
     if tree < 0 or (item & 1 and parent < 0) or queue.state[NO_SLOTS]:
         return

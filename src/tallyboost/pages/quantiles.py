@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyboost.backends.cpu.backend import CpuBackend
+from tallyboost.backends.cpu.loader import bind
 from tallyboost.formulas.binning import value_at
 from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.elementary import flip
@@ -23,6 +23,7 @@ from tallyboost.formulas.primitives import (
 )
 
 ABSENT = 2**63 - 1
+GROUP_CELLS = 1 << 18  # keys that one thread sorts at a time
 
 
 class Summary(NamedTuple):
@@ -61,46 +62,34 @@ def merge_equal(keys: Array, values: Array, weights: Array) -> Int:
 
 
 def _summarize(
-    column: Int, worker: Int, keys: Array, edges: Array, max_bin: Int, n_cuts: Int, room: Any,
-    found: Any,
-) -> None:  # fmt: skip
-    """Writes a column's cuts, or its distinct values and their weights, and counts them."""
-    (values, weights), (starts, chosen, totals, counts, are_few) = (
-        (room[0][worker], room[1][worker]),
-        found,
-    )
-    start, n_values = (
-        starts[column],
-        merge_equal(keys[edges[column] : edges[column + 1]], values, weights),
-    )
-    counts[column], are_few[column] = n_values, n_values <= max_bin
-    if n_values > max_bin:
-        counts[column] = choose_cuts(values[:n_values], weights, chosen[start : start + n_cuts])
-    for index in range(n_values if n_values <= max_bin else 0):
-        chosen[start + index], totals[start + index] = values[index], weights[index]
+    _: Int, __: Int, keys: Array, max_bin: Int, n_cuts: Int, room: Any, found: Any
+) -> None:
+    """Writes each column's cuts, or its distinct values and their weights, and counts them."""
+    (values, weights), (chosen, totals, counts, are_few) = room, found
+    for column in range(len(keys)):
+        n_values = merge_equal(keys[column], values, weights)
+        counts[column], are_few[column] = n_values, n_values <= max_bin
+        if n_values > max_bin:
+            counts[column] = choose_cuts(values[:n_values], weights, chosen[column][:n_cuts])
+        for index in range(n_values if n_values <= max_bin else 0):
+            chosen[column, index], totals[column, index] = values[index], weights[index]
 
 
-def summarize(keys: Array, sizes: Array, max_bin: int, host: CpuBackend) -> list[Summary]:
-    """Of columns with so many keys each, which are sorted and lie one column after another."""
-    edges, starts = (np.append(0, np.cumsum(own)) for own in (sizes, np.minimum(sizes, max_bin)))
-    shape = host.n_threads, int(sizes.max())
-    values, weights = np.empty(starts[-1], np.float32), np.empty(starts[-1])
-    counts, are_few = np.empty((2, len(sizes)), np.int64)
+def summarize(keys: Array, max_bin: int) -> list[Summary]:
+    """Of int64 [column, key], which it sorts. On this thread, and mostly without the GIL."""
+    keys.sort()
+    (n_columns, n_keys), most = keys.shape, min(keys.shape[1], max_bin)
+    values, weights = np.empty((n_columns, most), np.float32), np.empty((n_columns, most))
+    counts, are_few = np.empty((2, n_columns), np.int64)
     room, found = (
-        (np.empty(shape, np.float32), np.empty(shape)),
-        (starts, values, weights, counts, are_few),
+        (np.empty(n_keys, np.float32), np.empty(n_keys)),
+        (values, weights, counts, are_few),
     )
-    host.launch(_summarize, len(sizes), keys, edges, max_bin, bins_within(max_bin) - 1, room, found)
+    bind(_summarize, keys, max_bin, bins_within(max_bin) - 1, room, found)()
     return [
-        Summary(
-            values[start + 1 : start + count],
-            values[start : start + count],
-            weights[start : start + count],
-        )
-        if is_few
-        else Summary(values[start : start + count])
-        for start, count, is_few in zip(
-            starts.tolist(), counts.tolist(), are_few.tolist(), strict=False
+        Summary(own[1:count], own[:count], totals[:count]) if is_few else Summary(own[:count])
+        for own, totals, count, is_few in zip(
+            values, weights, counts.tolist(), are_few.tolist(), strict=True
         )
     ]
 

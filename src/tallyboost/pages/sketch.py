@@ -25,14 +25,14 @@ from tallyboost.formulas.binning import note_stray
 from tallyboost.formulas.bundles import Batch, Bins
 from tallyboost.formulas.primitives import FLOAT_MAX
 from tallyboost.pages import quantiles
-from tallyboost.pages.quantiles import Summary
+from tallyboost.pages.quantiles import GROUP_CELLS, Summary
 from tallyboost.pages.sparse_sketch import sparse_cuts
 from tallyboost.storage.budget import Budget
 from tallyboost.tables import sample
 from tallyboost.tables.features import Features, dense_batch
 from tallyboost.tables.info import Floats
 
-BLOCK_CELLS, GROUP_CELLS = 1 << 22, 1 << 18
+BLOCK_CELLS = 1 << 22
 
 
 class Share(NamedTuple):
@@ -47,12 +47,10 @@ class Share(NamedTuple):
 
 
 def _summarize(batch: Batch, columns: range, weight: Floats, max_bin: int) -> list[Summary]:
-    """On one thread, and few enough at once for their keys to stay in its cache."""
     solo, keys = CpuBackend(1), np.empty((len(columns), batch.n_rows), np.int64)
     batch = batch._replace(values=batch.values[columns.start * batch.column_step :])
     solo.each(quantiles.make_key, *keys.shape, batch, weight, keys)
-    keys.sort()
-    return quantiles.summarize(keys.reshape(-1), np.full(len(keys), batch.n_rows), max_bin, solo)
+    return quantiles.summarize(keys, max_bin)
 
 
 def _sample_columns(

@@ -14,7 +14,7 @@ from tallyboost.collective import Communicator
 from tallyboost.formulas.binning import stored_value
 from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.primitives import Array, Int, at, compiled, f32
-from tallyboost.pages.quantiles import key_of, summarize
+from tallyboost.pages.quantiles import ABSENT, GROUP_CELLS, Summary, key_of, summarize
 from tallyboost.storage.budget import Budget
 from tallyboost.storage.cache import Cache
 from tallyboost.tables.features import Features, StreamFeatures
@@ -98,18 +98,29 @@ def _blocks_of_keys(
             yield _regroup(parts, table.counts[low:high])
 
 
+def _pad(index: Int, _: Int, keys: Array, starts: Array, sizes: Array, padded: Array) -> None:
+    row, start = padded[index], starts[index]
+    for place in range(sizes[index]):
+        row[at(place)] = keys[at(start + place)]
+    for place in range(sizes[index], len(row)):
+        row[at(place)] = ABSENT
+
+
 def _cuts_of_keys(keys: Array, sizes: Array, max_bin: int, host: CpuBackend) -> list[Floats]:
-    edges = np.append(0, np.cumsum(sizes))
+    """Columns of about one size are padded alike, so that one call sorts many without the GIL."""
+    starts, order = np.cumsum(sizes) - sizes, np.argsort(sizes)
+    classes = np.frexp(sizes[order] | 63)[1] + np.cumsum(sizes[order]) // GROUP_CELLS
+    groups = np.split(order, np.flatnonzero(np.diff(classes)) + 1)
 
-    def sort(columns: NDArray[np.int64]) -> None:
-        for start, stop in zip(edges[columns].tolist(), edges[columns + 1].tolist(), strict=True):
-            keys[start:stop].sort()
+    def summarize_group(columns: NDArray[np.int64]) -> list[Summary]:
+        solo, padded = CpuBackend(1), np.empty((len(columns), sizes[columns[-1]]), np.int64)
+        solo.launch(_pad, len(columns), keys, starts[columns], sizes[columns], padded)
+        return summarize(padded, max_bin)
 
-    # Threads gain only where a sort outlasts the handover of the GIL.
-    sort(np.flatnonzero((sizes > 1) & (sizes < 4096)))
     with ThreadPoolExecutor(host.n_threads) as pool:
-        list(pool.map(sort, np.flatnonzero(sizes >= 4096)[:, None]))
-    return [summary.cuts for summary in summarize(keys, sizes, max_bin, host)]
+        found = (pool.map if len(keys) > GROUP_CELLS else map)(summarize_group, groups)
+        cuts = [summary.cuts for group in found for summary in group]
+    return [cuts[place] for place in np.argsort(order).tolist()]
 
 
 def sparse_cuts(
