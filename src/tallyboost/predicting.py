@@ -48,10 +48,8 @@ class Predicting:
         as_margin: bool,
     ) -> Any:  # fmt: skip
         """From a recording, or None if the request needs the general path."""
-        server, missing = (
-            self._state.server or self._state.serve(),
-            missing if missing == missing else np.nan,
-        )
+        server = self._state.server or self._state.serve()
+        missing = missing if missing == missing else np.nan
         return server and server.predict(data, names, tuple(rounds), missing, as_margin)
 
     def predict(
@@ -147,9 +145,8 @@ class Predicting:
         state, as_margin = self._state, predict_type == "margin"
         if base_margin is None and isinstance(missing, float | int):
             names = state.feature_names if validate_features else None
-            if (
-                values := self._serve(data, names, iteration_range, missing, as_margin)
-            ) is not None:
+            values = self._serve(data, names, iteration_range, missing, as_margin)
+            if values is not None:
                 return shaped(values, strict_shape)
         given, model = {"base_margin": base_margin}, self._state.model()
         table, _ = open_source(data, missing, given, Budget(), self._state.params.nthread)

@@ -43,7 +43,7 @@ def test_sifting_gives_the_bits_of_walking_and_xgboosts_values(params, form, dev
     data[:9, 2], data[9:11, 0] = [-1, -0.5, 0.5, 3.9, 10, 1e9, 2**24, 7.5, 1], [1e38, -1e38]
     booster, found = tb.Booster(model_file=peer.save_raw()), []
     for sifts, where in [(False, "cpu"), (True, device)]:
-        monkeypatch.setattr("tallyboost.backends.cpu.backend.MIN_SIFTED", 0)
+        monkeypatch.setattr("tallyboost.backends.cpu.predicting.MIN_SIFTED", 0)
         monkeypatch.setattr(sifting, "is_faster", lambda *_, sifts=sifts, **__: sifts)
         booster.set_param("device", where)
         found.append(booster.predict(tb.DMatrix(form(data))))
@@ -71,7 +71,7 @@ def test_a_batch_of_any_size_gets_the_bits_of_a_plain_walk(params, device, monke
 @pytest.mark.parametrize("missing_left", [0, 1])
 @pytest.mark.parametrize("sifts", [False, True])
 def test_extreme_thresholds_divide_rows_as_in_xgboost(missing_left, sifts, monkeypatch):
-    monkeypatch.setattr("tallyboost.backends.cpu.backend.MIN_SIFTED", 0)
+    monkeypatch.setattr("tallyboost.backends.cpu.predicting.MIN_SIFTED", 0)
     monkeypatch.setattr(sifting, "is_faster", lambda *_: sifts)
     edges = np.array([3e38, 1, 1e-45, 0], np.float32)
     values = np.concatenate([edges, -edges, [np.nan]], dtype=np.float32)[:, None]
@@ -101,7 +101,7 @@ def test_small_requests_get_the_answers_of_a_matrix(params):
                 )
                 found = booster.inplace_predict(table[rows], predict_type=kind, missing=missing)
                 np.testing.assert_array_equal(found, expected, strict=True)
-    assert booster._state.server._idle["cpu"][0].recordings
+    assert booster._state.server._idle["cpu", 0][0].recordings
     for bad, complaint in [(frame.add_suffix("_"), "mismatch"), (data[:, :3], "3 columns")]:
         with pytest.raises(tb.XGBoostError, match=complaint):
             booster.inplace_predict(bad[:1])
@@ -119,7 +119,7 @@ def test_a_few_rows_of_categories_and_dates_get_the_answers_of_the_whole_frame(l
     expected = booster.predict(tb.DMatrix(frame))
     for rows in [*(slice(k, k + 1) for k in range(12)), slice(50, 90)]:
         np.testing.assert_array_equal(booster.inplace_predict(convert(frame[rows])), expected[rows])
-    assert len(booster._state.server._idle["cpu"][0].recordings) == 2
+    assert len(booster._state.server._idle["cpu", 0][0].recordings) == 2
     with pytest.warns(UserWarning, match="never saw"):
         booster.inplace_predict(convert(frame[:1].assign(coded=5)))
     with pytest.raises(tb.XGBoostError, match="was numeric"):
@@ -137,7 +137,7 @@ def test_a_few_sparse_rows_or_lists_get_the_answers_of_the_general_path(form):
             expected = booster.predict(tb.DMatrix(table, missing=missing))
             found = booster.inplace_predict(table, missing=missing)
             np.testing.assert_array_equal(found, expected)
-    assert len(booster._state.server._idle["cpu"][0].recordings) >= 4
+    assert len(booster._state.server._idle["cpu", 0][0].recordings) >= 4
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import sys
 
 from tallyboost import extras
 from tallyboost.backends.base import Backend
@@ -35,6 +36,12 @@ def count_gpus() -> int:
     if driver is not None and driver.cuInit(0) == 0:
         driver.cuDeviceGetCount(ctypes.byref(count))
     return count.value
+
+
+def full_name(device: str) -> str:
+    """Plain "cuda" as the GPU that is current on this thread, if CuPy is in use."""
+    cupy = sys.modules.get("cupy")
+    return f"cuda:{cupy.cuda.Device().id if cupy else 0}" if device == "cuda" else device
 
 
 def open_backend(device: str, n_threads: int = 0) -> Backend:

@@ -15,7 +15,8 @@ from tallyboost.params import Params
 
 UNLIMITED = 2**31 - 1
 CELL_BYTES = 16
-FIRST_CAPACITY, MOST_FIRST = 4096, 1 << 16
+FIRST_CAPACITY = 4096
+FIRST_SPLITS = 1 << 16  # the most that the tables of all queued trees start with room for
 FULL_ROWS = 16  # for each leaf of a full tree; with fewer, most of a deep tree is never grown
 
 
@@ -43,11 +44,9 @@ class Layout(NamedTuple):
 
     def with_fewer_at_once(self) -> "Layout":
         """For a queued schedule that ran out of slots."""
-        return (
-            self._replace(batch=self.batch // 2)
-            if self.batch > 1
-            else self._replace(schedule="planned")
-        )
+        if self.batch > 1:
+            return self._replace(batch=self.batch // 2)
+        return self._replace(schedule="planned")
 
     def batches(self) -> Iterator[range]:
         for first in range(0, self.n_trees, self.batch):
@@ -94,7 +93,7 @@ def choose_layout(
         schedule, per_tree, capacity = "fixed", full // 2, 2 * full
     batch = min(ideal // per_tree, MAX_JOBS // max(per_tree // 2, 1))
     if schedule == "planned" and can_queue:
-        likely = max(FIRST_CAPACITY, min(total_rows // 8, MOST_FIRST // n_trees) * 2)
+        likely = max(FIRST_CAPACITY, min(total_rows // 8, FIRST_SPLITS // n_trees) * 2)
         schedule, capacity = "queued", min(2 * full, 2 * total_rows, likely, 1 << 15)
         batch = min(ideal // min(per_tree, total_rows // FULL_ROWS + 2), most // 2, MAX_JOBS)
     batch = max(min(n_trees, batch, listable), 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tallyboost.backends.base import Backend, Layouts, kept_in
 from tallyboost.backends.cpu.team import count_threads
-from tallyboost.backends.devices import open_backend
+from tallyboost.backends.devices import full_name, open_backend
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives import Objective, find_objective
 from tallyboost.boosting.values import kept_pages
@@ -146,14 +146,14 @@ def by_row(values: Array, backend: Backend) -> Array:
 @contextlib.contextmanager
 def lent_backend(forest: Forest, device: str, n_threads: int) -> Iterator[Backend]:
     """One that has predicted with this forest before, if any is idle, with its working memory."""
+    device = full_name(device)
     idle = forest.layouts.setdefault((device, count_threads(n_threads)), [])
     try:
         backend = idle.pop()
     except IndexError:
         backend = open_backend(device, n_threads)
     yield backend
-    # EMPTY is never freed, and plain "cuda" may mean another GPU next time.
-    if forest is not EMPTY and backend.device == device and backend.scratch_bytes <= KEPT_BYTES:
+    if forest is not EMPTY and backend.scratch_bytes <= KEPT_BYTES:  # EMPTY is never freed
         idle.append(backend)
 
 

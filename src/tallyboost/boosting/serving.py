@@ -5,9 +5,10 @@ million. So the kernels are recorded once for each kind of request, and later on
 at their own values.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tallyboost import config
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import SoloBackend
 from tallyboost.backends.devices import open_backend
@@ -19,7 +20,7 @@ from tallyboost.tables.arrays import device_of
 from tallyboost.tables.features import flat_batch
 from tallyboost.tables.small import Shortcut
 
-MOST_OUTPUTS, MOST_KINDS = 1 << 21, 64  # of all the recordings on a desk
+MOST_MARGINS, MOST_KINDS = 1 << 21, 64  # of all the recordings on a desk
 ONE_THREAD = 30_000  # rows times trees; waking the other threads takes as long
 GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
 
@@ -44,12 +45,12 @@ class Desk:
     def __init__(self, device: str, n_threads: int) -> None:
         self.team = open_backend(device, n_threads)
         self.solo = SoloBackend() if device == "cpu" else self.team
-        self.recordings: dict[Hashable, Recording] = {}
+        self.recordings: dict[Request, Recording] = {}
 
-    def keep(self, request: Request, recording: Recording) -> None:
+    def keep(self, request: Request, recording: Recording, most_rows: int) -> None:
         kept = self.recordings
         kept[request] = recording
-        while len(kept) > MOST_KINDS or sum(r.result.size for r in kept.values()) > MOST_OUTPUTS:
+        while len(kept) > MOST_KINDS or sum(own.n_rows for own in kept) > most_rows:
             del kept[next(iter(kept))]
 
 
@@ -58,9 +59,9 @@ class Server:
 
     def __init__(self, model: Ensemble, params: Params) -> None:
         self._model, self._params = model, params
-        self._idle: dict[str, list[Desk]] = {}
+        self._idle: dict[tuple[str, int], list[Desk]] = {}
         self._shortcut = Shortcut(model.schema)
-        self._most_rows = self._most_on_host = MOST_OUTPUTS // len(model.base_score)
+        self._most_rows = self._most_on_host = MOST_MARGINS // len(model.base_score)
         if params.wanted_device != "cpu":
             self._most_on_host = min(self._most_rows, GPU_WORTHY // (len(model.forest.sizes) + 1))
 
@@ -78,7 +79,7 @@ class Server:
             )
 
         recording = Recording(backend.record_reading(steps), results[0], backend)
-        desk.keep(request, recording)
+        desk.keep(request, recording, self._most_rows)
         return recording
 
     def predict(self, data: Any, names: list[str] | None, *options: Any) -> Array | None:
@@ -91,12 +92,12 @@ class Server:
         device = device_of(values)
         if len(values) > (self._most_on_host if device == "cpu" else self._most_rows):
             return None
-        idle = self._idle.get(device) or self._idle.setdefault(device, [])
+        idle = self._idle.setdefault((device, config.current.get().nthread), [])
         try:
             desk = idle.pop()
         except IndexError:
             desk = Desk(device, self._params.nthread)
-        request: tuple[Any, ...] = len(values), values.flags.c_contiguous, *options
+        request: Any = len(values), values.flags.c_contiguous, *options
         replay, kept, backend = desk.recordings.get(request) or self._record(
             desk, Request(*request)
         )

@@ -81,10 +81,8 @@ def summarize(keys: Array, max_bin: int) -> list[Summary]:
     (n_columns, n_keys), most = keys.shape, min(keys.shape[1], max_bin)
     values, weights = np.empty((n_columns, most), np.float32), np.empty((n_columns, most))
     counts, are_few = np.empty((2, n_columns), np.int64)
-    room, found = (
-        (np.empty(n_keys, np.float32), np.empty(n_keys)),
-        (values, weights, counts, are_few),
-    )
+    room = (np.empty(n_keys, np.float32), np.empty(n_keys))
+    found = (values, weights, counts, are_few)
     bind(_summarize, keys, max_bin, bins_within(max_bin) - 1, room, found)()
     return [
         Summary(own[1:count], own[:count], totals[:count]) if is_few else Summary(own[:count])

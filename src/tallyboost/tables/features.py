@@ -233,10 +233,8 @@ class StreamFeatures(Features):
         if held is not rows or wanted[0] not in window or wanted[-1] not in window:
             room = 0 if self.table.has_kept(rows) else self.table.budget.host_bytes // 2
             width = max(len(wanted), room // (4 * len(rows) + 1))
-            window, self._window = (
-                range(self.n_columns)[wanted[0] :][:width],
-                (None, range(0), None),
-            )
+            window = range(self.n_columns)[wanted[0] :][:width]
+            self._window = (None, range(0), None)
             block, done = np.empty((len(rows), len(window)), np.float32), 0
             for piece, own in self.table.holding(rows):
                 part = self._of(piece)

@@ -16,9 +16,8 @@ from tallyboost.backends.base import (
     count_bytes,
     divide_up,
     expected_rows,
-    kept_in,
 )
-from tallyboost.backends.cpu import climbing, histogram, listing, loops, search, sifting
+from tallyboost.backends.cpu import histogram, listing, loops, predicting, search
 from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.backends.cpu.memory import free_host_bytes
 from tallyboost.backends.cpu.team import Team, alone, borrow_team, count_threads
@@ -36,7 +35,6 @@ from tallyboost.formulas.bundles import (
     Work,
 )
 from tallyboost.formulas.fixed_point import EXPONENTS, LIMBS
-from tallyboost.formulas.ladder import FLIGHT, Ladder
 from tallyboost.formulas.primitives import Array
 
 MIN_TILE, MAX_TILE = 1024, 32768  # rows
@@ -45,8 +43,6 @@ TASKS_PER_THREAD = 4
 MIN_PIECE = 1536  # rows; fewer cost less than merging a spare histogram does
 MIN_RUN = 512  # cells that one search task is worth
 MAX_SPARE = 16 << 20  # bytes
-MIN_SIFTED = 64  # rows for each thread
-CLIMBING_FLOATS = 1 << 16  # of a tile of rows, which should stay in the second-level cache
 QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
 
 
@@ -134,7 +130,7 @@ class CpuBackend(Backend):
         tile = min(max(divide_up(n_rows, 64 * wanted) * 64, MIN_TILE), MAX_TILE)
         return n_outer * divide_up(n_rows, tile), tile
 
-    def _private(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    def private(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """Scratch for each worker, with the last axis rounded up to keep cache lines apart."""
         return self.scratch(
             name, (self.n_threads, *shape[:-1], divide_up(shape[-1], 32) * 32), dtype
@@ -152,15 +148,15 @@ class CpuBackend(Backend):
 
     def add_terms(self, term: Formula, rows: Rows, options: Array, limbs: Array) -> None:
         n_tasks, tile = self._tiles(len(limbs), rows.label.shape[1])
-        terms = self._private("terms", (tile,), np.float32)
-        partial = self._private("limbs", (LIMBS,), np.int64)
+        terms = self.private("terms", (tile,), np.float32)
+        partial = self.private("limbs", (LIMBS,), np.int64)
         self.launch(loops.add_terms(term), n_tasks, tile, rows, options, limbs, terms, partial)
 
     def differentiate(
         self, loss: Formula, rows: Rows, pairs: Array, options: Array, kept: Array, round_: Round
     ) -> None:
         n_tasks, tile = self._tiles(*rows.margin.shape)
-        counters = self._private("exponents", (2 * EXPONENTS * loops.COUNTERS,), np.int32)
+        counters = self.private("exponents", (2 * EXPONENTS * loops.COUNTERS,), np.int32)
         self.launch(
             loops.differentiate(loss), n_tasks, tile, rows, pairs, options, kept, round_, counters
         )
@@ -186,11 +182,11 @@ class CpuBackend(Backend):
             width=growth.rules.width,
         )
         if not lists.all_rows:
-            picks = self._private("picks", (tile,), np.int64)
-            counters = self._private("counters", (MAX_JOBS + 1,), np.int64)
+            picks = self.private("picks", (tile,), np.int64)
+            counters = self.private("counters", (MAX_JOBS + 1,), np.int64)
             self.launch(
                 listing.route_and_list, n_tasks, page, work, level, growth, not roots, lists, picks,
-                counters, self._private("rests", (growth.trees.capacity,), np.int32),
+                counters, self.private("rests", (growth.trees.capacity,), np.int32),
             )  # fmt: skip
         self._add_listed(page, work, fan, growth, lists, expected_rows(fan, n_rows, roots), first)
 
@@ -219,9 +215,9 @@ class CpuBackend(Backend):
             self.scratch("spares", (n_pieces - 1, growth.pool.shape[1]), np.int64),
         )
         buffers = histogram.Buffers(
-            self._private("chunk rows", (histogram.CHUNK + histogram.AHEAD,), np.int32),
-            self._private("chunk words", (4, histogram.CHUNK + 8), np.uint64),
-            self._private("chunk pairs", (2 * histogram.CHUNK,), np.int64),
+            self.private("chunk rows", (histogram.CHUNK + histogram.AHEAD,), np.int32),
+            self.private("chunk words", (4, histogram.CHUNK + 8), np.uint64),
+            self.private("chunk pairs", (2 * histogram.CHUNK,), np.int64),
         )
         planes = page.planes.reshape(-1).view(np.uint64)
         sizes = self.scratch("sizes", (n_jobs,), np.int64)
@@ -239,14 +235,14 @@ class CpuBackend(Backend):
         # A run's cells should still be cached when the second node of the job reads them.
         n_runs = min(max(min(wanted, n_cells // MIN_RUN), divide_up(n_cells, 8192)), n_features)
         widest = int(np.diff(growth.bins.offsets).max())
-        running = self._private("running sums", (2, widest), np.int64)
-        gains = self._private("gains", (widest,), np.int32)
+        running = self.private("running sums", (2, widest), np.int64)
+        gains = self.private("gains", (widest,), np.int32)
         self.launch(search.search, len(level.jobs) * n_runs, n_runs, level, growth, running, gains)
 
     def add_trees(self, page: Page, growth: Growth, node_of: Array, margin: Array) -> None:
         n_tasks, tile = self._tiles(*margin.shape)
-        places = self._private("places", (tile,), np.int32)
-        rests = self._private("rests", (growth.trees.capacity,), np.int32)
+        places = self.private("places", (tile,), np.int32)
+        rests = self.private("rests", (growth.trees.capacity,), np.int32)
         self.launch(
             listing.add_trees,
             n_tasks,
@@ -256,51 +252,12 @@ class CpuBackend(Backend):
             node_of,
             margin,
             places,
-            self._private("small places", (tile,), np.uint8),
+            self.private("small places", (tile,), np.uint8),
             rests,
         )
 
     def predict(self, walk: Walk, batch: Batch, margin: Array, layouts: Layouts = None) -> None:
-        n_tiles = divide_up(batch.n_rows + 1, sifting.TILE * self.n_threads) * self.n_threads
-        tile = max(divide_up(batch.n_rows, 64 * n_tiles) * 64, 128)  # as many for every thread
-        if layouts is not None and batch.n_rows >= MIN_SIFTED * self.n_threads:
-            sieve = kept_in(layouts, "sieve", sifting.make_sieve, walk)
-            if sifting.is_faster(sieve, walk, batch, tile):
-                return self._sift(tile, sieve, walk, batch, margin)
-        if layouts is not None and (
-            ladder := kept_in(layouts, "ladder", climbing.make_ladder, walk)
-        ):
-            return self._climb(ladder, batch, margin)
-        places = self._private("places", (loops.WALK_ROWS,), np.int32)
-        self.launch(
-            loops.predict, divide_up(batch.n_rows, loops.WALK_ROWS), walk, batch, margin, places
-        )
-
-    def _climb(self, ladder: Ladder, batch: Batch, margin: Array) -> None:
-        turns = min(divide_up(batch.n_rows, 64 * self.n_threads), TASKS_PER_THREAD)
-        n_tasks, size = (
-            min(turns * self.n_threads, divide_up(batch.n_rows, 8)),
-            climbing.row_size(ladder),
-        )
-        tile = min(divide_up(batch.n_rows, max(n_tasks, 1)), max(CLIMBING_FLOATS // size, 4))
-        room = self.scratch("climbing rows", (self.n_threads, tile, size), np.float32)
-        places = self._private("places", (FLIGHT * climbing.FLIGHTS_ALONE,), np.int32)
-        step = climbing.step_with_sets if len(ladder.sets) else climbing.step_in_order
-        self.launch(climbing.predict(step), n_tasks, n_tasks, ladder, batch, margin, room, places)
-
-    def _sift(
-        self, tile: int, sieve: sifting.Sieve, walk: Walk, batch: Batch, margin: Array
-    ) -> None:
-        room = sifting.Room(
-            self._private(
-                "masks", (sifting.WORDS * (sifting.N_MASKS + len(sieve.tests)),), np.int64
-            ),
-            self._private("sifted values", ((1 + sifting.SQUARE) * sifting.RUN,), np.float32),
-            *(self._private(f"sifted {kind}", (sifting.TILE,), kind) for kind in ("u2", "i4")),
-        )
-        self.launch(
-            sifting.sift, divide_up(batch.n_rows, tile), tile, sieve, walk, batch, margin, room
-        )
+        predicting.predict(self, walk, batch, margin, layouts)
 
 
 class SoloBackend(CpuBackend):

@@ -176,10 +176,8 @@ def predict(step: Formula) -> Kernel:
     def climb_alone(ladder: Ladder, row: Any, nodes: Array, margin: Array, place: Int) -> None:
         """With no other row to overlap its loads, many more trees go down in step."""
         for first in range(0, len(ladder.depths), FLIGHTS_ALONE):
-            depths, roots = (
-                ladder.depths[first : first + FLIGHTS_ALONE],
-                ladder.roots[FLIGHT * first :],
-            )
+            depths = ladder.depths[first : first + FLIGHTS_ALONE]
+            roots = ladder.roots[FLIGHT * first :]
             deepest = 0
             for depth in depths:
                 deepest = max(deepest, depth)

@@ -108,10 +108,8 @@ class Team:
             ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions
         ]
         beds = np.array([(0, python.PyThread_allocate_lock()) for _ in range(size)]).ravel()
-        self._lead, help_ = (
-            bind(_lead, self._board, beds, self._tape),
-            bind(_help, self._board, beds),
-        )
+        self._lead = bind(_lead, self._board, beds, self._tape)
+        help_ = bind(_help, self._board, beds)
         for worker in range(1, size):
             threading.Thread(
                 None, help_.__call__, f"tallyboost-{worker}", [0, worker], daemon=True

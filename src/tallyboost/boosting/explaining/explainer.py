@@ -131,10 +131,8 @@ class Explainer:
         """Enough for every team, and for the tables' cost to vanish, if memory allows."""
         n_floats = len(self._used) + 2 * self._n_cells
         n_floats += 0 if self._backend.device == "cpu" else math.prod(self._shape)
-        band_bytes, (best, most) = (
-            self._stack_bytes + 4 * LANES * n_floats,
-            self._room,
-        )
+        band_bytes = self._stack_bytes + 4 * LANES * n_floats
+        (best, most) = self._room
         wanted = max(self._backend.n_teams, 4 * best // band_bytes)
         return LANES * max(min(wanted, most // band_bytes), 1)
 

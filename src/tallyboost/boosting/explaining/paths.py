@@ -102,7 +102,8 @@ class Survey:
         meet[high, low] = meet[low, high] = np.arange(len(self.used), self.n_cells)
 
     def trees_of(self, target: int) -> NDArray[np.int32]:
-        return np.flatnonzero(np.isin(self._walk.targets, [target, ALL_TARGETS])).astype(np.int32)
+        targets = self._walk.targets
+        return np.flatnonzero((targets == target) | (targets == ALL_TARGETS)).astype(np.int32)
 
     def means(self, target: int) -> NDArray[np.float32]:
         """[node]: of the leaves below, by cover. Set only for the target's trees."""
