@@ -13,6 +13,8 @@ import typer
 from tallyboost.cli.commands import app
 from tallyboost.errors import XGBoostError
 
+_COMMAND = typer.main.get_command(app)
+
 
 def say(message: object) -> None:
     """One line, in which no text from a file can act on the terminal."""
@@ -55,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = _show_warning
         try:
-            status = app(arguments, prog_name="tallyboost", standalone_mode=False)
+            status = _COMMAND(arguments, prog_name="tallyboost", standalone_mode=False)
         except (XGBoostError, OSError) as error:
             _fail(error)
         except (KeyboardInterrupt, typer.Abort):

@@ -1,5 +1,6 @@
 """Universal Binary JSON, in the dialect XGBoost reads. NumPy arrays are its typed arrays."""
 
+import functools
 import struct
 from typing import Any
 
@@ -23,16 +24,27 @@ def _text(text: str) -> bytes:
     return _long(len(encoded)) + encoded
 
 
+@functools.lru_cache(256)
+def _key(name: str) -> bytes:
+    return _text(name)
+
+
+@functools.cache
+def _form_of(dtype: np.dtype[Any]) -> tuple[bytes, np.dtype[Any]]:
+    """How a typed array begins, and its values' type."""
+    return b"[$" + _MARKERS[dtype.newbyteorder("=")] + b"#L", dtype.newbyteorder(">")
+
+
 def _write(value: Any, out: bytearray) -> None:
-    if isinstance(value, dict):
+    if isinstance(value, np.ndarray):
+        start, dtype = _form_of(value.dtype)
+        out += start + len(value).to_bytes(8) + value.astype(dtype, copy=False).tobytes()
+    elif isinstance(value, dict):
         out += b"{"
         for key, member in value.items():
-            out += _text(key)
+            out += _key(key)
             _write(member, out)
         out += b"}"
-    elif isinstance(value, np.ndarray):
-        out += b"[$" + _MARKERS[value.dtype] + b"#" + _long(len(value))
-        out += value.astype(value.dtype.newbyteorder(">")).tobytes()
     elif isinstance(value, list):
         out += b"[#" + _long(len(value))
         for member in value:

@@ -1,5 +1,6 @@
 """Writes XGBoost's JSON and UBJSON models."""
 
+import itertools
 from typing import Any, Literal
 
 import msgspec
@@ -19,38 +20,56 @@ NO_PARENT = 2**31 - 1
 DELETED = 2**31 - 1  # the feature of a node that pruning has cut off
 
 
-def _tree(
-    index: int, nodes: NDArray[Any], members: NDArray[np.int32], n_features: int
-) -> dict[str, Any]:
-    splits = np.flatnonzero(nodes["left"] >= 0)
+def _trees(forest: Forest, n_features: int, byte_order: str) -> list[dict[str, Any]]:
+    """Each array is made for the whole forest, and then cut."""
+    nodes, root = forest.nodes, np.repeat(forest.roots, forest.sizes)
+    splits, with_set = np.flatnonzero(nodes["left"] >= 0), np.flatnonzero(nodes["n_members"])
     parents = np.zeros(len(nodes), np.int32)
-    parents[nodes["left"][splits]] = parents[nodes["right"][splits]] = splits
-    parents[0] = NO_PARENT
-    with_set = np.flatnonzero(nodes["n_members"])
-    counts = nodes["n_members"][with_set].astype(np.int64)
-    return {
-        "base_weights": nodes["weight"],
-        "categories": members,
-        "categories_nodes": with_set.astype(np.int32),
-        "categories_segments": np.cumsum(counts) - counts,
-        "categories_sizes": counts,
-        "default_left": nodes["missing_left"].astype(np.uint8),
-        "id": index,
-        "left_children": nodes["left"],
-        "loss_changes": nodes["gain"],
-        "parents": parents,
-        "right_children": nodes["right"],
-        "split_conditions": nodes["value"],
-        "split_indices": nodes["feature"],
-        "split_type": (nodes["n_members"] > 0).astype(np.uint8),
-        "sum_hessian": nodes["cover"],
-        "tree_param": {
-            "num_deleted": str(np.count_nonzero(nodes["feature"] == DELETED)),
-            "num_feature": str(n_features),
-            "num_nodes": str(len(nodes)),
-            "size_leaf_vector": "1",
-        },
+    for side in ("left", "right"):
+        parents[root[splits] + nodes[side][splits]] = splits - root[splits]
+    parents[forest.roots] = NO_PARENT
+    ends = np.append(0, np.cumsum(nodes["n_members"], dtype=np.int64))
+    edges = np.append(forest.roots, len(nodes))
+    by_node, by_set, by_member = (
+        own.tolist() for own in (edges, with_set.searchsorted(edges), ends[edges])
+    )
+    arrays = {
+        "base_weights": (nodes["weight"], by_node),
+        "categories": (forest.members, by_member),
+        "categories_nodes": ((with_set - root[with_set]).astype(np.int32), by_set),
+        "categories_segments": (ends[with_set] - ends[root[with_set]], by_set),
+        "categories_sizes": (nodes["n_members"][with_set].astype(np.int64), by_set),
+        "default_left": (nodes["missing_left"].astype(np.uint8), by_node),
+        "id": None,
+        "left_children": (nodes["left"], by_node),
+        "loss_changes": (nodes["gain"], by_node),
+        "parents": (parents, by_node),
+        "right_children": (nodes["right"], by_node),
+        "split_conditions": (nodes["value"], by_node),
+        "split_indices": (nodes["feature"], by_node),
+        "split_type": ((nodes["n_members"] > 0).astype(np.uint8), by_node),
+        "sum_hessian": (nodes["cover"], by_node),
     }
+
+    def cut(array: NDArray[Any], edges: list[int]) -> list[NDArray[Any]]:
+        array = array.astype(array.dtype.newbyteorder(byte_order))  # type: ignore[arg-type]
+        return [array[start:stop] for start, stop in itertools.pairwise(edges)]
+
+    columns: dict[str, Any] = {
+        name: cut(*own) if own else range(len(forest.sizes)) for name, own in arrays.items()
+    }
+    n_deleted = np.diff(np.flatnonzero(nodes["feature"] == DELETED).searchsorted(edges))
+    shape = {
+        "num_deleted": "",
+        "num_feature": str(n_features),
+        "num_nodes": "",
+        "size_leaf_vector": "1",
+    }
+    columns["tree_param"] = [
+        shape | {"num_deleted": str(deleted), "num_nodes": str(size)}
+        for deleted, size in zip(n_deleted.tolist(), forest.sizes.tolist(), strict=True)
+    ]
+    return [dict(zip(columns, tree, strict=True)) for tree in zip(*columns.values(), strict=True)]
 
 
 def _with_vectors(tree: dict[str, Any], vectors: NDArray[np.float32]) -> dict[str, Any]:
@@ -71,12 +90,8 @@ def write_numbers(array: NDArray[Any]) -> str:
     return f"[{text.replace('inf', 'Infinity').replace('nan', 'NaN')}]"
 
 
-def _forest(model: Ensemble, forest: Forest) -> dict[str, Any]:
-    edges = np.cumsum(np.append(0, forest.nodes["n_members"]))
-    trees = [
-        _tree(index, forest.nodes[a:b], forest.members[edges[a] : edges[b]], model.n_features)
-        for index, (a, b) in enumerate(zip(forest.roots, forest.roots + forest.sizes, strict=True))
-    ]
+def _forest(model: Ensemble, forest: Forest, byte_order: str) -> dict[str, Any]:
+    trees = _trees(forest, model.n_features, byte_order)
     vectors = forest.node_vectors
     for index in np.flatnonzero(forest.targets == ALL_TARGETS):
         trees[index] = _with_vectors(trees[index], vectors[: forest.sizes[index]])
@@ -119,10 +134,10 @@ def encode_json(document: dict[str, Any], order: Literal["sorted"] | None = None
     )
 
 
-def _document(model: Ensemble) -> dict[str, Any]:
+def _document(model: Ensemble, byte_order: str) -> dict[str, Any]:
     about_schema, forest = write_schema(model.schema, model.forest)
     if model.linear is None:
-        booster = {"model": _forest(model, forest), "name": "gbtree"}
+        booster = {"model": _forest(model, forest, byte_order), "name": "gbtree"}
     else:
         linear = {"boosted_rounds": model.linear.n_rounds, "weights": model.linear.weights.ravel()}
         booster = {"model": linear, "name": "gblinear"}
@@ -139,7 +154,7 @@ def _document(model: Ensemble) -> dict[str, Any]:
 
 def write_model(model: Ensemble, raw_format: str) -> bytearray:
     if raw_format == "ubj":
-        return ubjson.encode(_document(model))
+        return ubjson.encode(_document(model, ">"))
     if raw_format != "json":
         raise XGBoostError(f"raw_format is {raw_format!r}; it can be 'ubj' or 'json'.")
-    return bytearray(encode_json(_document(model)))
+    return bytearray(encode_json(_document(model, "=")))

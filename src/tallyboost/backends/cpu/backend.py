@@ -43,6 +43,7 @@ TASKS_PER_THREAD = 4
 MIN_PIECE = 1536  # rows; fewer cost less than merging a spare histogram does
 MIN_RUN = 512  # cells that one search task is worth
 MAX_SPARE = 16 << 20  # bytes
+BRIEF = 40e-6  # seconds of work that are not worth sharing
 QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
 
 
@@ -105,16 +106,20 @@ class CpuBackend(Backend):
                 team.run(np.array([(call.code, call.words, n_tasks)]))
 
     def _replayer(self, launches: list[tuple[Call, int]]) -> Callable[[], None]:
-        tape = _tape_of(launches)
-        n_threads, stride = self.n_threads, 1
+        """How long the last replay took decides how the next is run."""
+        tape, n_threads, seconds = _tape_of(launches), self.n_threads, QUICK
+        run_alone = alone(tape, launches)
 
         def replay() -> None:
-            nonlocal stride
-            started = time.monotonic()
-            with borrow_team(n_threads) as team:
-                for first in range(0, len(launches), stride):
-                    team.run(tape[first : first + stride])
-            stride = Team.TAPE_STEPS if time.monotonic() - started < QUICK else 1
+            nonlocal seconds
+            started, stride = time.perf_counter(), Team.TAPE_STEPS if seconds < QUICK else 1
+            if seconds < BRIEF:
+                run_alone()
+            else:
+                with borrow_team(n_threads) as team:
+                    for first in range(0, len(tape), stride):
+                        team.run(tape[first : first + stride])
+            seconds = time.perf_counter() - started
 
         return replay
 
