@@ -21,7 +21,7 @@ from tallyboost.tables.features import flat_batch
 from tallyboost.tables.small import Shortcut
 
 MOST_MARGINS, MOST_KINDS = 1 << 21, 64  # of all the recordings on a desk
-ONE_THREAD = 30_000  # rows times trees; waking the other threads takes as long
+FEW_ROWS = 16  # for which no thread is started or woken
 GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
 
 
@@ -68,7 +68,7 @@ class Server:
     def _record(self, desk: Desk, request: Request) -> Recording:
         model, results = self._model, []
         forest = selection.in_range(model, request.iteration_range, self._params)
-        backend = desk.team if request.n_rows * len(forest.sizes) > ONE_THREAD else desk.solo
+        backend = desk.team if request.n_rows > FEW_ROWS else desk.solo
         shape = request.n_rows, model.n_features
 
         def steps(values: Array) -> None:

@@ -1,6 +1,5 @@
 """The CPU backend: sizes the tasks of each step and hands them to a team of threads."""
 
-import time
 from collections.abc import Callable, MutableSequence
 from typing import Any, cast
 
@@ -20,7 +19,7 @@ from tallyboost.backends.base import (
 from tallyboost.backends.cpu import histogram, listing, loops, predicting, search
 from tallyboost.backends.cpu.loader import Call, bind
 from tallyboost.backends.cpu.memory import free_host_bytes
-from tallyboost.backends.cpu.team import Team, alone, borrow_team, count_threads
+from tallyboost.backends.cpu.team import Replay, alone, borrow_team, count_threads
 from tallyboost.backends.kernels import Kernel, address_of
 from tallyboost.formulas.binning import WORD
 from tallyboost.formulas.bundles import (
@@ -43,8 +42,6 @@ TASKS_PER_THREAD = 4
 MIN_PIECE = 1536  # rows; fewer cost less than merging a spare histogram does
 MIN_RUN = 512  # cells that one search task is worth
 MAX_SPARE = 16 << 20  # bytes
-BRIEF = 40e-6  # seconds of work that are not worth sharing
-QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
 
 
 def _tape_of(launches: list[tuple[Call, int]]) -> NDArray[np.int64]:
@@ -106,22 +103,7 @@ class CpuBackend(Backend):
                 team.run(np.array([(call.code, call.words, n_tasks)]))
 
     def _replayer(self, launches: list[tuple[Call, int]]) -> Callable[[], None]:
-        """How long the last replay took decides how the next is run."""
-        tape, n_threads, seconds = _tape_of(launches), self.n_threads, QUICK
-        run_alone = alone(tape, launches)
-
-        def replay() -> None:
-            nonlocal seconds
-            started, stride = time.perf_counter(), Team.TAPE_STEPS if seconds < QUICK else 1
-            if seconds < BRIEF:
-                run_alone()
-            else:
-                with borrow_team(n_threads) as team:
-                    for first in range(0, len(tape), stride):
-                        team.run(tape[first : first + stride])
-            seconds = time.perf_counter() - started
-
-        return replay
+        return Replay(_tape_of(launches), launches, self.n_threads).__call__
 
     def _words_of(self, launch: tuple[Call, int]) -> MutableSequence[int]:
         return cast(MutableSequence[int], launch[0].owned[0])

@@ -16,6 +16,7 @@ import functools
 import math
 import os
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,8 @@ from tallyboost.formulas.primitives import Array, Int, atomic_add, compiled
 # Fields of the board; those that different threads write are a cache line apart.
 LEFT, DONE, CODE, WORDS, TASKS, BUSY, FAILED = 0, 16, 32, 33, 34, 48, 49
 YIELD, ACQUIRE, RELEASE = 50, 51, 52  # the addresses of C functions
+BRIEF = 50e-6  # seconds of work that are not worth sharing
+QUICK = 0.2  # seconds a replay may keep Ctrl-C waiting
 POLLS_PER_YIELD = 256
 IDLE_YIELDS = 1000  # about half a millisecond: longer than Python takes between two rounds
 
@@ -156,6 +159,28 @@ def borrow_team(size: int) -> Iterator[Team]:
         yield team
     finally:
         idle.append(team)
+
+
+class Replay:
+    """Runs a tape again and again. How long it took the last time decides how."""
+
+    def __init__(self, tape: NDArray[np.int64], owned: object, n_threads: int) -> None:
+        self._tape, self._alone, self._n_threads = tape, alone(tape, owned), n_threads
+        self._stride, self._is_alone, self._worth_trying = 1, False, BRIEF
+
+    def __call__(self) -> None:
+        started, was_alone = time.perf_counter(), self._is_alone
+        if was_alone:
+            self._alone()
+        else:
+            with borrow_team(self._n_threads) as team:
+                for first in range(0, len(self._tape), self._stride):
+                    team.run(self._tape[first : first + self._stride])
+        seconds = time.perf_counter() - started
+        if was_alone:  # after each failure, the team must be quicker still for another try
+            self._worth_trying = BRIEF if seconds < BRIEF else self._worth_trying / 2
+        self._is_alone = seconds < self._worth_trying
+        self._stride = Team.TAPE_STEPS if seconds < QUICK else 1
 
 
 @functools.cache
