@@ -7,7 +7,7 @@ import pytest
 
 from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_backend
 
-SANITIZING = bool(os.environ.get("TALLYBOOST_SANITIZING"))  # see `make sanitize`
+SANITIZING = bool(os.environ.get("TALLYBOOST_SANITIZING"))  # see docs/architecture.md
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
