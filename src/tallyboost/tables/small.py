@@ -3,6 +3,7 @@
 Each gives None where it is in doubt, and leaves the table, and any complaint, to `features`.
 """
 
+import functools
 import sys
 from typing import Any
 
@@ -41,18 +42,28 @@ class Shortcut:
         self._n_features, self._origins = schema.n_features, schema.origins
         self._reads_dense = not (switched or unclear)
         self._is_plain = self._reads_dense and not (schema.categories or schema.origins)
-        self._absent = None  # what a sparse row holds where it stores nothing, if that is plain
-        outline = Outline(schema.n_features, np.ones(schema.n_features, bool))
-        if not (
-            (plan := make_plan(outline, None, schema)).unclear or self._origins or schema.categories
-        ):
-            self._absent = np.full(schema.n_features, np.nan, np.float32)
-            self._absent[list(plan.switched)] = 0
-        self._codes: dict[int, dict[Any, int]] = {}
-        for feature, (values, seen) in schema.categories.items():
+        self._schema = schema
+
+    @functools.cached_property
+    def _absent(self) -> Array | None:
+        """What a sparse row holds where it stores nothing, if that is plain."""
+        schema = self._schema
+        plan = make_plan(Outline(schema.n_features, np.ones(schema.n_features, bool)), None, schema)
+        if plan.unclear or schema.origins or schema.categories:
+            return None
+        absent = np.full(schema.n_features, np.nan, np.float32)
+        absent[list(plan.switched)] = 0
+        return absent
+
+    @functools.cached_property
+    def _codes(self) -> dict[int, dict[Any, int]]:
+        """For each categorical feature, those of the values that training saw."""
+        found = {}
+        for feature, (values, seen) in self._schema.categories.items():
             known = [] if values is None else values.tolist()
             codes = range(len(known)) if seen is None or not known else seen.tolist()
-            self._codes[feature] = {known[code]: code for code in codes}
+            found[feature] = {known[code]: code for code in codes}
+        return found
 
     def block(self, data: Any, names: list[str] | None, missing: float) -> Array | None:
         """Contiguous float32, in which `missing` still stands for NaN."""
