@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyboost.backends.devices import count_gpus, cuda_is_installed
+from tallyboost.backends.devices import cuda_is_installed, is_visible
 from tallyboost.boosting import prediction, selection, serving
 from tallyboost.boosting.explaining.explainer import Explainer
 from tallyboost.boosting.methods import dart
@@ -39,7 +39,7 @@ class Predicting:
         """Every device gives the same bits, so this is only a matter of speed."""
         params, device = self._state.params, data_device
         if device == "cpu" and params.wanted_device != "cpu" and work >= serving.GPU_WORTHY:
-            present = int(params.wanted_device[5:] or 0) < count_gpus() and cuda_is_installed()
+            present = is_visible(params.wanted_device) and cuda_is_installed()
             device = params.wanted_device if present else "cpu"
         return device
 
@@ -50,7 +50,7 @@ class Predicting:
         """From a recording, or None if the request needs the general path."""
         server = self._state.server or self._state.serve()
         missing = missing if missing == missing else np.nan
-        return server and server.predict(data, names, tuple(rounds), missing, as_margin)
+        return server.predict(data, names, tuple(rounds), missing, as_margin)
 
     def predict(
         self,
@@ -114,7 +114,7 @@ class Predicting:
         )
         device = self._device_for(dataset.device, work)
         reading = Reading(model.schema, model.feature_names if validate_features else None)
-        with prediction.lent_backend(forest, device, state.params.nthread) as backend:
+        with state.serve().lend(device) as backend:
             with dataset.lock:
                 dataset.make_room(backend, len(model.base_score))
                 rows = dataset.pages(reading, forest, backend), dataset.ranges
@@ -156,7 +156,7 @@ class Predicting:
         device = self._device_for(table.device, table.n_rows * len(forest.sizes))
         reading = Reading(model.schema, model.feature_names if validate_features else None)
         dataset, library = Dataset(table, 0), np if table.device == "cpu" else sys.modules["cupy"]
-        with prediction.lent_backend(forest, device, state.params.nthread) as backend:
+        with state.serve().lend(device) as backend:
             rows = dataset.pages(reading, forest, backend), dataset.ranges
             parts = prediction.predict(model, forest, *rows, margin, as_margin, backend)
             parts = [backend.to_host(part) for part in parts] if library is np else parts

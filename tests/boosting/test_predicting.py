@@ -160,6 +160,8 @@ def test_answers_follow_the_model_as_it_changes():
     booster = tb.train({"objective": "binary:logistic"}, matrix, 2)
     changes = [
         lambda: booster.update(matrix, 2),
+        lambda: booster.update(matrix, 3),
+        lambda: booster.boost(matrix, 4, grad=label - 0.5, hess=np.ones(len(label))),
         booster.reset,
         lambda: booster.set_param("objective", "reg:squarederror"),
         lambda: booster.load_model(fit(data, 1 - label).save_raw()),
@@ -171,6 +173,24 @@ def test_answers_follow_the_model_as_it_changes():
         for rounds in [(0, 0), (0, 1), (1, 2)]:
             expected = booster.copy().predict(tb.DMatrix(data[:1]), iteration_range=rounds)
             np.testing.assert_array_equal(booster.inplace_predict(data[:1], rounds), expected)
+
+
+def test_a_booster_that_has_been_evaluated_still_replays_requests():
+    data, label = make_table()
+    booster = fit(data, label)
+    expected = booster.predict(tb.DMatrix(data), training=True)
+    booster.eval(tb.DMatrix(data, label))
+    np.testing.assert_array_equal(booster.inplace_predict(data[:1]), expected[:1])
+    assert booster._state.server._idle["cpu", 0][0].recordings
+
+
+def test_other_requests_leave_a_recording_as_it_was(xp):
+    data, label = make_table()
+    booster = fit(data, np.digitize(label, [-0.6, 0.6]), CLASSES | {"booster": "gblinear"})
+    rows = xp.asarray(data[:50])
+    before = booster.inplace_predict(rows)
+    booster.predict(tb.DMatrix(rows), pred_contribs=True)
+    assert (booster.inplace_predict(rows) == before).all()
 
 
 def test_threads_get_their_own_answers():

@@ -20,7 +20,7 @@ from tallyboost.formulas.bundles import (
     Walk,
     Work,
 )
-from tallyboost.formulas.primitives import Array
+from tallyboost.formulas.primitives import Array, Int, at, compiled
 
 Formula = Callable[..., Any]
 Shape = int | tuple[int, ...]
@@ -32,6 +32,11 @@ PER_ROW = "per row"
 
 def kept_in(layouts: dict[str, Any], name: str, make: Callable[..., Any], *arguments: Any) -> Any:
     return layouts[name] if name in layouts else layouts.setdefault(name, make(*arguments))
+
+
+@compiled
+def _set_zero(_: Int, index: Int, flat: Array) -> None:
+    flat[at(index)] = 0
 
 
 def divide_up(count: int, size: int) -> int:
@@ -101,6 +106,10 @@ class Backend(ABC):
     @abstractmethod
     def pool_bytes(self) -> tuple[int, int]:
         """How large a histogram pool is best for many trees at once, and how large it may be."""
+
+    def wipe(self, array: Array) -> None:
+        """As `clear`, but by a kernel: it can be recorded, and the host's threads share it."""
+        self.each(_set_zero, 1, array.size, array.reshape(-1))
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         array = self.empty(shape, dtype)

@@ -38,6 +38,14 @@ def count_gpus() -> int:
     return count.value
 
 
+def _ordinal_of(device: str) -> int | None:
+    return int(device.removeprefix("cuda:")) if ":" in device else None
+
+
+def is_visible(gpu: str) -> bool:
+    return (_ordinal_of(gpu) or 0) < count_gpus()
+
+
 def full_name(device: str) -> str:
     """Plain "cuda" as the GPU that is current on this thread, if CuPy is in use."""
     cupy = sys.modules.get("cupy")
@@ -48,11 +56,10 @@ def open_backend(device: str, n_threads: int = 0) -> Backend:
     """`device` is "cpu", "cuda" (the current GPU) or "cuda:N"; no threads means all."""
     if device == "cpu":
         return CpuBackend(n_threads)
-    ordinal = int(device[5:]) if ":" in device else None
-    if (ordinal or 0) >= count_gpus():
+    if not is_visible(device):
         raise XGBoostError(f"device is {device!r}, but {count_gpus()} GPUs are visible.")
     if not _has_extra():
         raise extras.missing("cupy and numba_cuda_mlir", f"device={device!r}", *extras.CUDA)
     from tallyboost.backends.cuda.backend import CudaBackend
 
-    return CudaBackend(ordinal, CpuBackend(n_threads))
+    return CudaBackend(_ordinal_of(device), CpuBackend(n_threads))

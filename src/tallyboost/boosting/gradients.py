@@ -9,7 +9,7 @@ from tallyboost.boosting.runner import Runner
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import losses, sized_sampling
 from tallyboost.formulas.bundles import Round
-from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale, clear_limbs
+from tallyboost.formulas.fixed_point import EXPONENTS, choose_scale
 from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.sampling import draw_evenly
 from tallyboost.params import Params
@@ -93,7 +93,7 @@ class Gradients:
         pages = list(
             zip(self.pairs, [rows.first_row for rows in self._ledger.pages], self.kept, strict=True)
         )
-        backend.each(clear_limbs, *probe.shape, probe)
+        backend.wipe(probe)
         for pairs, first, kept in pages:
             n_runs = divide_up(first + len(kept), stride) - first // stride
             backend.each(

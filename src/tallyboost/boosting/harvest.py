@@ -47,12 +47,9 @@ def _compact(
     for number in range(sizes[tree]):
         source, node = root + order.sources[number], nodes[number]
         node[LEFT], node[RIGHT], node[FEATURE], node[MISSING_LEFT] = -1, -1, 0, 0
-        node[VALUE], node[WEIGHT] = (
-            float_bits(trees.value[source]),
-            float_bits(trees.weight[source]),
-        )
+        node[VALUE] = float_bits(trees.value[source])
         node[GAIN], node[COVER], node[N_MEMBERS] = 0, float_bits(trees.cover[source]), 0
-        node[WEIGHT] = source if has_vectors else node[WEIGHT]
+        node[WEIGHT] = source if has_vectors else float_bits(trees.weight[source])
     for split in range(n_splits):
         source, node = root + order.sources[order.splits[split]], nodes[order.splits[split]]
         node[LEFT], node[RIGHT] = 2 * split + 1, 2 * split + 2

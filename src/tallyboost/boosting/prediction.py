@@ -1,14 +1,11 @@
 """Margins and predictions of a saved model. Both are laid out [target, row]."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from tallyboost.backends.base import Backend, Layouts, kept_in
-from tallyboost.backends.cpu.team import count_threads
-from tallyboost.backends.devices import full_name, open_backend
 from tallyboost.boosting.ledger import Ledger
 from tallyboost.boosting.objectives import Objective, find_objective
 from tallyboost.boosting.values import kept_pages
@@ -23,7 +20,6 @@ from tallyboost.pages.dataset import Pages
 from tallyboost.tables.info import Floats
 
 TREES_AT_ONCE = 64  # for leaves: a GPU thread looks through them all for its own
-KEPT_BYTES = 128 << 20  # of working memory, from one call to the next
 WORTH_A_LAYOUT = 20_000  # rows, for trees that are used only once
 
 
@@ -141,20 +137,6 @@ def by_row(values: Array, backend: Backend) -> Array:
     result = backend.empty(values.shape[::-1], np.float32)
     backend.each(_transpose, *values.shape, values, result)
     return result
-
-
-@contextlib.contextmanager
-def lent_backend(forest: Forest, device: str, n_threads: int) -> Iterator[Backend]:
-    """One that has predicted with this forest before, if any is idle, with its working memory."""
-    device = full_name(device)
-    idle = forest.layouts.setdefault((device, count_threads(n_threads)), [])
-    try:
-        backend = idle.pop()
-    except IndexError:
-        backend = open_backend(device, n_threads)
-    yield backend
-    if forest is not EMPTY and backend.scratch_bytes <= KEPT_BYTES:  # EMPTY is never freed
-        idle.append(backend)
 
 
 def predict(

@@ -1,17 +1,18 @@
-"""Predictions for plain arrays, asked for again and again.
+"""What a model keeps from one prediction to the next: working memory, and recordings.
 
 Checking a table and binding kernels take far longer than a few rows do, and on a GPU longer than a
-million. So the kernels are recorded once for each kind of request, and later ones only point them
-at their own values.
+million. So for plain arrays the kernels are recorded once for each kind of request, and later ones
+only point them at their own values.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tallyboost import config
 from tallyboost.backends.base import Backend
 from tallyboost.backends.cpu.backend import SoloBackend
-from tallyboost.backends.devices import open_backend
+from tallyboost.backends.devices import full_name, open_backend
 from tallyboost.boosting import prediction, selection
 from tallyboost.formulas.primitives import Array
 from tallyboost.model.ensemble import Ensemble
@@ -21,6 +22,7 @@ from tallyboost.tables.features import flat_batch
 from tallyboost.tables.small import Shortcut
 
 MOST_MARGINS, MOST_KINDS = 1 << 21, 64  # of all the recordings on a desk
+KEPT_BYTES = 128 << 20  # of the working memory of other requests
 FEW_ROWS = 16  # for which no thread is started or woken
 GPU_WORTHY = 1 << 22  # rows times trees; the CPU finishes fewer before they reach a GPU
 
@@ -40,11 +42,12 @@ class Recording(NamedTuple):
 
 
 class Desk:
-    """Recordings that share working memory, so they serve one thread at a time."""
+    """Serves one thread at a time, since its recordings share working memory."""
 
     def __init__(self, device: str, n_threads: int) -> None:
         self.team = open_backend(device, n_threads)
         self.solo = SoloBackend() if device == "cpu" else self.team
+        self.general = open_backend(device, n_threads)  # may not touch what a recording staged
         self.recordings: dict[Request, Recording] = {}
 
     def keep(self, request: Request, recording: Recording, most_rows: int) -> None:
@@ -55,7 +58,7 @@ class Desk:
 
 
 class Server:
-    """For a model and parameters that no longer change."""
+    """For one state of a model and its parameters."""
 
     def __init__(self, model: Ensemble, params: Params) -> None:
         self._model, self._params = model, params
@@ -64,6 +67,22 @@ class Server:
         self._most_rows = self._most_on_host = MOST_MARGINS // len(model.base_score)
         if params.wanted_device != "cpu":
             self._most_on_host = min(self._most_rows, GPU_WORTHY // (len(model.forest.sizes) + 1))
+
+    def _take(self, device: str) -> tuple[Desk, list[Desk]]:
+        """A desk that no other thread has, and where to put it back."""
+        idle = self._idle.setdefault((device, config.current.get().nthread), [])
+        try:
+            return idle.pop(), idle
+        except IndexError:
+            return Desk(device, self._params.nthread), idle
+
+    @contextlib.contextmanager
+    def lend(self, device: str) -> Iterator[Backend]:
+        """For a request that is not recorded."""
+        desk, idle = self._take(full_name(device))
+        yield desk.general
+        if desk.general.scratch_bytes <= KEPT_BYTES:
+            idle.append(desk)
 
     def _record(self, desk: Desk, request: Request) -> Recording:
         model, results = self._model, []
@@ -92,11 +111,7 @@ class Server:
         device = device_of(values)
         if len(values) > (self._most_on_host if device == "cpu" else self._most_rows):
             return None
-        idle = self._idle.setdefault((device, config.current.get().nthread), [])
-        try:
-            desk = idle.pop()
-        except IndexError:
-            desk = Desk(device, self._params.nthread)
+        desk, idle = self._take(device)
         request: Any = len(values), values.flags.c_contiguous, *options
         replay, kept, backend = desk.recordings.get(request) or self._record(
             desk, Request(*request)

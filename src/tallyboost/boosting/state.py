@@ -111,7 +111,7 @@ class State:
         with self.lock:
             if self._session is not None:
                 self._session.collect()
-            self._session = None
+            self._session = self.server = None
 
     @property
     def has_model(self) -> bool:
@@ -139,12 +139,12 @@ class State:
             model = settings.new_model(self.params, Schema(self.shape[0]), self.shape[1])
             return dataclasses.replace(model, feature_names=self.feature_names)
 
-    def serve(self) -> Server | None:
-        """Unless the model is absent or in training."""
+    def serve(self) -> Server:
+        """Without a model yet, a passing one."""
         with self.lock:
-            if self._model is not None and self._session is None:
-                self.server = Server(self.model(), self.params)
-            return self.server
+            server = self.server or Server(self.model(), self.params)
+            self.server = server if self.has_model else None
+            return server
 
     def model_to_save(self) -> Ensemble:
         model = self.model()
@@ -168,7 +168,7 @@ class State:
         if self._model is None:
             return Session(self.params, self.model())
         if self._session is None:
-            self._session, self.server = Session(self.params, self._model), None
+            self._session = Session(self.params, self._model)
         self._model.feature_names = self.feature_names
         return self._session
 
@@ -190,11 +190,12 @@ class State:
             choice.check(self.params, self._model, dataset)
             self._allow_codes(dataset)
             self.release()
-            self._to_revise, self.server = self._model.forest, None
+            self._to_revise = self._model.forest
             self._model = dataclasses.replace(self._model, forest=EMPTY)
 
     def begin(self, dataset: Dataset, *, estimate: bool) -> Session:
         """Fixes the model for training on `dataset`, with an estimated intercept if it has none."""
+        self.server = None
         self.meet(dataset)
         if self.feature_names is None and dataset.n_columns == self.n_features:
             self.feature_names = dataset.info.feature_names

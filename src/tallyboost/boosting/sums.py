@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tallyboost.backends.base import Backend, Formula
 from tallyboost.collective import Communicator
 from tallyboost.formulas.bundles import Rows
-from tallyboost.formulas.fixed_point import LIMBS, clear_limbs
+from tallyboost.formulas.fixed_point import LIMBS
 
 
 class Term(NamedTuple):
@@ -51,7 +51,7 @@ class Sums:
 
         def add() -> None:
             prepare()
-            backend.each(clear_limbs, 1, limbs.size, limbs.reshape(1, -1))
+            backend.wipe(limbs)
             for term, span, own_options in zip(terms, self._spans, options, strict=True):
                 if term.prepare is not None:
                     term.prepare()

@@ -49,6 +49,6 @@ class VectorGrower(Grower):
         """Finds the rows' leaves by adding a tree whose values are the nodes' numbers."""
         backend, value = self.backend, self.growth.trees.value
         leaves = backend.scratch("leaves", (1, margin.shape[1]), np.float32)
-        backend.each(vectors.clear_row, *leaves.shape, leaves)
+        backend.wipe(leaves)
         backend.add_trees(page, self._numbered, node_of, leaves)
         backend.each(vectors.add_vector, *margin.shape, leaves, value, self.layout.capacity, margin)

@@ -85,11 +85,6 @@ def add_exactly(limbs: Array, value: Real) -> None:
 
 
 @compiled
-def clear_limbs(index: Int, limb: Int, limbs: Array) -> None:
-    limbs[index, limb] = 0
-
-
-@compiled
 def take_sum(limbs: Array) -> Real:
     """Empties the limbs into a float64, which is nearly exact if no value was negative."""
     total = 0.0 if limbs[LIMBS - 2] + limbs[LIMBS - 1] == 0 else 1e300  # becomes infinite

@@ -81,11 +81,6 @@ def share_split(task: Int, level: Level, growth: Growth) -> None:
 
 
 @compiled
-def clear_row(_: Int, row: Int, leaves: Array) -> None:
-    leaves[0, at(row)] = f32(0)
-
-
-@compiled
 def add_vector(
     target: Int, row: Int, leaves: Array, value: Array, capacity: Int, margin: Array
 ) -> None:

@@ -27,6 +27,11 @@ _OPAQUE = np.dtype((np.void, NODE.itemsize))  # NumPy copies records field by fi
 NO_THRESHOLD = np.float32(1e-45)  # the value that XGBoost gives a categorical split
 
 
+def in_runs(starts: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.int64]:
+    """The indexes of `counts[i]` places from each `starts[i]`."""
+    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+
 @dataclasses.dataclass(frozen=True)
 class Forest:
     """Never changed once made, so copies of a model share it."""
@@ -82,8 +87,7 @@ class Forest:
         """These trees in this order, as rounds of these sizes."""
 
         def part(array: NDArray[Any], counts: NDArray[np.int64]) -> NDArray[Any]:
-            own, starts = counts[trees], (np.cumsum(counts) - counts)[trees]
-            return array[np.repeat(starts - np.cumsum(own) + own, own) + np.arange(own.sum())]
+            return array[in_runs((np.cumsum(counts) - counts)[trees], counts[trees])]
 
         n_members = np.add.reduceat(self.nodes["n_members"], self.roots, dtype=np.int64)
         return Forest(

@@ -14,6 +14,7 @@ from tallyboost.collective import Communicator
 from tallyboost.formulas.binning import stored_value
 from tallyboost.formulas.bundles import Batch
 from tallyboost.formulas.primitives import Array, Int, at, compiled, f32
+from tallyboost.model.forest import in_runs
 from tallyboost.pages.quantiles import ABSENT, GROUP_CELLS, Summary, key_of, summarize
 from tallyboost.storage.budget import Budget
 from tallyboost.storage.cache import Cache
@@ -62,16 +63,11 @@ def _absent_key(_: Int, index: Int, values: Array, counts: Array, keys: Array) -
     keys[index] = key_of(values[index], f32(counts[index]))
 
 
-def _runs(starts: Array, counts: Array) -> Array:
-    """The indexes of `counts[i]` places from each `starts[i]`."""
-    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-
-
 def _regroup(parts: Iterable[tuple[Array, Array]], sizes: Array) -> Array:
     """Joins sets of (keys by column, their counts), whose counts add up to `sizes`."""
     joined, cursors = np.empty(sizes.sum(), np.int64), np.cumsum(sizes) - sizes
     for keys, counts in parts:
-        joined[_runs(cursors, counts)] = keys
+        joined[in_runs(cursors, counts)] = keys
         cursors += counts
     return joined
 

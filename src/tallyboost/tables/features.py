@@ -16,7 +16,7 @@ from tallyboost.formulas.primitives import Array
 from tallyboost.tables.arrays import as_float32, finish_work_on, library_of, on_device, to_numpy
 from tallyboost.tables.base import BlockTable, Rows, Table
 from tallyboost.tables.frames import FrameTable
-from tallyboost.tables.recoding import Outline, Plan, Reading, make_recoders
+from tallyboost.tables.recoding import Outline, Plan, Reading, absent_values, make_recoders
 from tallyboost.tables.stream import StreamTable
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def staged(batch: Batch, backend: Backend) -> Batch:
 
 class Features(ABC):
     """For a sparse table, `counts` are each feature's stored values, and `absent` its value where
-    nothing is stored: NaN, or else what zero becomes."""
+    nothing is stored."""
 
     missing = np.nan  # stands for NaN in what `take` returns
 
@@ -62,13 +62,7 @@ class Features(ABC):
         self.is_sparse, self.knots = table.is_sparse, table.knots
         if table.is_sparse:
             self._counts = table.counts[list(plan.order)] if plan.order else table.counts
-            self.absent = np.full(self.n_columns, np.nan, np.float32)
-            self.absent[list(plan.switched)] = np.nan if table.missing == 0 else 0
-            for feature, origin in self.schema.origins.items():
-                self.absent[feature] -= origin
-            for feature, (_, seen) in self.schema.categories.items():
-                if seen is not None and 0 not in seen[:1]:
-                    self.absent[feature] = np.nan
+            self.absent = absent_values(plan, self.schema, table.missing)
 
     @functools.cached_property
     def counts(self) -> NDArray[np.int64]:

@@ -77,6 +77,18 @@ def make_plan(outline: Outline, order: tuple[int, ...] | None, schema: Schema) -
     )
 
 
+def absent_values(plan: Plan, schema: Schema, missing: float) -> NDArray[np.float32]:
+    """[feature]: what a sparse row holds where it stores nothing. NaN, or what zero becomes."""
+    absent = np.full(schema.n_features, np.nan, np.float32)
+    absent[list(plan.switched)] = np.nan if missing == 0 else 0
+    for feature, origin in schema.origins.items():
+        absent[feature] -= origin
+    for feature, (_, seen) in schema.categories.items():
+        if seen is not None and 0 not in seen[:1]:
+            absent[feature] = np.nan
+    return absent
+
+
 def _by_code(lookup: NDArray[np.float32], codes: Array) -> Array:
     return library_of(codes).asarray(lookup).take(codes)
 

@@ -13,7 +13,7 @@ from tallyboost.formulas.primitives import Array
 from tallyboost.model.schema import Schema
 from tallyboost.tables.arrays import as_float32, finish_work_on
 from tallyboost.tables.features import HOST_BATCH_CELLS
-from tallyboost.tables.recoding import Outline, make_plan
+from tallyboost.tables.recoding import Outline, absent_values, make_plan
 
 MOST_OBJECTS = 4096  # cells that are quicker read one by one than column by column
 MOST_SPREAD = 1 << 18  # cells, into which a sparse table is quicker spread than checked
@@ -49,11 +49,8 @@ class Shortcut:
         """What a sparse row holds where it stores nothing, if that is plain."""
         schema = self._schema
         plan = make_plan(Outline(schema.n_features, np.ones(schema.n_features, bool)), None, schema)
-        if plan.unclear or schema.origins or schema.categories:
-            return None
-        absent = np.full(schema.n_features, np.nan, np.float32)
-        absent[list(plan.switched)] = 0
-        return absent
+        is_plain = not (plan.unclear or schema.origins or schema.categories)
+        return absent_values(plan, schema, np.nan) if is_plain else None
 
     @functools.cached_property
     def _codes(self) -> dict[int, dict[Any, int]]:

@@ -213,9 +213,11 @@ def add_groups(
     than that is a group of its own, and adds straight to the totals.
     """
     sums, thread = cuda.shared.array(0, i32), i64(cuda.threadIdx.x)
+    here, stop = _share_of(lists, level, len(groups) - 1, MIN_SHARE)
+    if here >= stop:
+        return
     for index in range(thread, 2 * room, THREADS):
         sums[at(index)] = 0
-    here, stop = _share_of(lists, level, len(groups) - 1, MIN_SHARE)
     while here < stop:
         group, job, first, last, here = _piece_at(lists, level, here, stop)
         if first >= last:

@@ -14,7 +14,6 @@ from tallyboost.boosting.prediction import first_margins, for_linear, intercept_
 from tallyboost.errors import XGBoostError
 from tallyboost.formulas import contributions, shapley
 from tallyboost.formulas.bundles import Batch, Coded
-from tallyboost.formulas.fixed_point import clear_limbs
 from tallyboost.formulas.primitives import Array
 from tallyboost.formulas.shapley import LANES, LEVEL, POINTS, Bands, Grove, Paths
 from tallyboost.model.ensemble import Ensemble
@@ -102,7 +101,7 @@ class Explainer:
 
     def _add_trees(self, target: int, bands: Bands, result: Array) -> None:
         backend, n_items = self._backend, divide_up(len(result), LANES) * bands.n_strands
-        backend.each(clear_limbs, 1, len(bands.cells), bands.cells.reshape(1, -1))
+        backend.wipe(bands.cells)
         for grove in self._groves(target):
             backend.each_team(shapley.explain, n_items, self._walk, self._paths, grove, bands)
         arguments = target, 0.5 / self._survey.scale, bands, self._used, result
@@ -132,7 +131,7 @@ class Explainer:
         n_floats = len(self._used) + 2 * self._n_cells
         n_floats += 0 if self._backend.device == "cpu" else math.prod(self._shape)
         band_bytes = self._stack_bytes + 4 * LANES * n_floats
-        (best, most) = self._room
+        best, most = self._room
         wanted = max(self._backend.n_teams, 4 * best // band_bytes)
         return LANES * max(min(wanted, most // band_bytes), 1)
 
