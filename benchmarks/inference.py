@@ -1,6 +1,6 @@
 """Predictions and SHAP values from one model file, beside XGBoost and other predictors.
 
-python benchmarks/inference.py [--device cuda] [--only predict row shap pairs] [--models 100x6x28]
+python benchmarks/inference.py [--device cuda] [--only predict load row shap pairs]
 """
 
 import argparse
@@ -82,6 +82,10 @@ def other_predictor(kind, path):
     return lambda rows: predictor.predict(tl2cgen.DMatrix(rows))
 
 
+def count_rounds(library, path):
+    return np.array([library.Booster(model_file=path).num_boosted_rounds()])
+
+
 def run(name, options):
     path, columns = model_file(name, options.folder), int(name.split("x")[2])
     data, boosters = table_of(columns)[0], [own.Booster(model_file=path) for own in LIBRARIES]
@@ -95,6 +99,8 @@ def run(name, options):
         for rows in options.batches:
             part = xp.tile(xp.asarray(data[:rows]), (max(rows // len(data), 1), 1))
             race(f"{rows} rows", [partial(predict, part) for predict in predictors], 1e-5)
+    if "load" in options.only:
+        race("loading", [partial(count_rounds, own, path) for own in LIBRARIES], 0)
     if "row" in options.only:
         models = [own.XGBClassifier() for own in LIBRARIES]
         for model in models:
@@ -116,7 +122,7 @@ def run(name, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", nargs="+", default=["predict", "row", "shap", "pairs"])
+    parser.add_argument("--only", nargs="+", default=["predict", "load", "row", "shap", "pairs"])
     parser.add_argument("--models", nargs="+", default=MODELS, help="TREESxDEPTHxCOLUMNS")
     parser.add_argument("--peers", nargs="+", default=[], choices=["oneDAL", "tl2cgen"])
     parser.add_argument("--rows", type=int, default=10_000, help="for SHAP values")

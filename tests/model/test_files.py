@@ -106,6 +106,14 @@ def test_an_unsound_tree_is_refused(key, value, complaint):
         tb.Booster(model_file=json.dumps(document).encode())
 
 
+@pytest.mark.parametrize("index", [0, 63, 64, 69])
+def test_a_child_in_the_next_tree_is_refused_and_its_own_tree_named(index):
+    document = json.loads(fit(*make_table(), {"max_depth": 1}, 70).save_raw("json"))
+    document["learner"]["gradient_booster"]["model"]["trees"][index]["right_children"][0] = 4
+    with pytest.raises(tb.XGBoostError, match=f"tree {index} has a stray child"):
+        tb.Booster(model_file=json.dumps(document).encode())
+
+
 @pytest.mark.parametrize(
     "content",
     [

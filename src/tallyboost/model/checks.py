@@ -32,3 +32,13 @@ def numbers(part: dict[str, Any], key: str, dtype: Any, *, optional: bool = Fals
         f"{key} is out of range",
     )
     return result
+
+
+def joined(
+    parts: list[dict[str, Any]], key: str, dtype: Any, *, optional: bool = False
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The `numbers` of one part after another, and how many each has. There must be a part."""
+    found = [part.get(key, ()) if optional else part[key] for part in parts]
+    if not all(isinstance(own, np.ndarray) and own.dtype == found[0].dtype for own in found):
+        found = [numbers({key: own}, key, dtype) for own in found]
+    return numbers({key: np.concatenate(found)}, key, dtype), np.array([len(own) for own in found])

@@ -27,6 +27,10 @@ _OPAQUE = np.dtype((np.void, NODE.itemsize))  # NumPy copies records field by fi
 NO_THRESHOLD = np.float32(1e-45)  # the value that XGBoost gives a categorical split
 
 
+def join_nodes(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate([part.view(_OPAQUE) for part in (EMPTY.nodes, *parts)]).view(NODE)
+
+
 def in_runs(starts: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.int64]:
     """The indexes of `counts[i]` places from each `starts[i]`."""
     return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
@@ -47,7 +51,7 @@ class Forest:
     @staticmethod
     def join(parts: Sequence["Forest"]) -> "Forest":
         parts = [EMPTY, *parts]
-        nodes = np.concatenate([p.nodes.view(_OPAQUE) for p in parts]).view(NODE)
+        nodes = join_nodes([p.nodes for p in parts])
         others = dataclasses.fields(Forest)[1:]
         return Forest(nodes, *(np.concatenate([getattr(p, f.name) for p in parts]) for f in others))
 

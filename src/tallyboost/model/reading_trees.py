@@ -6,13 +6,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyboost.errors import XGBoostError
 from tallyboost.formulas.binning import MAX_CODE
 from tallyboost.formulas.bundles import ALL_TARGETS
-from tallyboost.model.checks import numbers, require
-from tallyboost.model.forest import EMPTY, NODE, Forest
+from tallyboost.model.checks import joined, numbers, require
+from tallyboost.model.forest import EMPTY, NODE, Forest, join_nodes
 
 _COLUMNS = {
-    "left": "left_children",
     "right": "right_children",
     "feature": "split_indices",
     "missing_left": "default_left",
@@ -21,6 +21,8 @@ _COLUMNS = {
     "gain": "loss_changes",
     "cover": "sum_hessian",
 }
+_SETS = "categories_nodes", "categories_segments", "categories_sizes", "categories"
+RUN_TREES = 64
 
 
 class Counts(msgspec.Struct):
@@ -63,42 +65,77 @@ def _read_vectors(tree: dict[str, Any], n_targets: int) -> NDArray[np.float32]:
     return vectors.ravel()
 
 
-def _check_links(index: int, nodes: NDArray[Any]) -> None:
-    """Every split must hang from the root. Pruning leaves only leaves cut off."""
-    splits = np.flatnonzero(nodes["left"] != -1)
-    owners = np.concatenate([splits, splits])
-    children = np.concatenate([nodes["left"][splits], nodes["right"][splits]])
-    require(((children > 0) & (children < len(nodes))).all(), f"tree {index} has a stray child")
-    require((np.bincount(children) <= 1).all(), f"tree {index} has a node with two parents")
-    above = np.arange(len(nodes))
-    above[children] = owners
-    for _ in range(len(splits).bit_length()):  # each doubles the levels climbed
-        above = above[above]
-    require(not above[splits].any(), f"tree {index} has a loop, or a split cut off from its root")
+class _Run:
+    """Neighbouring trees, read together: a call to NumPy costs more than a small tree's nodes."""
+
+    def __init__(self, trees: list[dict[str, Any]], first: int, n_features: int) -> None:
+        self._trees, self._first = trees, first
+        lefts, self.sizes = joined(trees, "left_children", np.int32)
+        self._ends = np.cumsum(self.sizes)
+        declared = [int(tree["tree_param"]["num_nodes"]) for tree in trees]
+        self._require((self.sizes == declared) & (self.sizes > 0), "lacks nodes")
+        self.nodes = np.zeros(len(lefts), NODE)
+        self.nodes["left"] = lefts
+        self._read_nodes(n_features)
+        self.members = self._read_sets()
+
+    def _require(self, is_sound: NDArray[np.bool_], complaint: str, nodes: Any = None) -> None:
+        """Names a faulty tree. `is_sound` is for each tree, or for each of `nodes`."""
+        if not is_sound.all():
+            tree = is_sound.argmin()
+            tree = tree if nodes is None else np.searchsorted(self._ends, nodes[tree], "right")
+            raise XGBoostError(f"tree {self._first + tree} {complaint}")
+
+    def _read_nodes(self, n_features: int) -> None:
+        nodes, trees = self.nodes, [*map(_with_scalar_columns, self._trees, self.sizes)]
+        for field, key in _COLUMNS.items():
+            column, lengths = joined(trees, key, NODE[field])
+            self._require(lengths == self.sizes, f"has the wrong length of {key}")
+            nodes[field] = column != 0 if field == "missing_left" else column
+        is_leaf = nodes["left"] == -1
+        nodes["right"][is_leaf], splits = -1, np.flatnonzero(~is_leaf)
+        self._check_links(splits)
+        features = nodes["feature"][splits]
+        self._require((features >= 0) & (features < n_features), "has a stray feature", splits)
+
+    def _check_links(self, splits: NDArray[np.int64]) -> None:
+        """Every split must hang from its root. Pruning leaves only leaves cut off."""
+        nodes, owners = self.nodes, np.concatenate([splits, splits])
+        roots = np.repeat(self._ends - self.sizes, self.sizes)
+        children = np.concatenate([nodes["left"][splits], nodes["right"][splits]])
+        is_inside = (children > 0) & (children < np.repeat(self.sizes, self.sizes)[owners])
+        self._require(is_inside, "has a stray child", owners)
+        children = children + roots[owners]
+        self._require(np.bincount(children)[children] == 1, "has a node with two parents", owners)
+        above = np.arange(len(nodes))
+        above[children] = owners
+        for _ in range(int(self.sizes.max()).bit_length()):  # each doubles the levels climbed
+            above = above[above]
+        is_hung = above[splits] == roots[splits]
+        self._require(is_hung, "has a loop, or a split cut off from its root", splits)
+
+    def _read_sets(self) -> NDArray[np.int32]:
+        """The sets of categories in order of node. Fills in the nodes' counts of them."""
+        sets = [EMPTY.members]
+        lists = [joined(self._trees, key, np.int64, optional=True)[1] for key in _SETS]
+        has_sets = np.array(lists).any(axis=0)
+        kinds, lengths = joined(self._trees, "split_type", np.int64, optional=True)
+        has_sets[np.searchsorted(np.cumsum(lengths), np.flatnonzero(kinds), "right")] = True
+        for tree in np.flatnonzero(has_sets):
+            own = self.nodes[self._ends[tree] - self.sizes[tree] : self._ends[tree]]
+            sets.append(_read_members(self._trees[tree], own))
+        return np.concatenate(sets)
 
 
-def _read_tree(index: int, tree: dict[str, Any], n_features: int) -> NDArray[Any]:
-    lefts, has_vectors = numbers(tree, "left_children", np.int32), _has_vectors(tree)
-    nodes, tree = np.zeros(len(lefts), NODE), tree | {"left_children": lefts}
-    require(len(nodes) == int(tree["tree_param"]["num_nodes"]) > 0, f"tree {index} lacks nodes")
-    if has_vectors:
-        zeros = np.zeros(len(nodes))  # older files have no gains or covers
-        tree = {"loss_changes": zeros, "sum_hessian": zeros} | tree | {"base_weights": zeros}
-    for field, key in _COLUMNS.items():
-        column = numbers(tree, key, NODE[field])
-        require(len(column) == len(nodes), f"{key} of tree {index} has the wrong length")
-        nodes[field] = column
-    nodes["missing_left"], nodes["right"][lefts < 0] = nodes["missing_left"] != 0, -1
-    _check_links(index, nodes)
-    features = nodes["feature"][lefts >= 0]
-    require(((features >= 0) & (features < n_features)).all(), f"tree {index} has a stray feature")
-    return nodes
+def _with_scalar_columns(tree: dict[str, Any], n_nodes: int) -> dict[str, Any]:
+    if not _has_vectors(tree):
+        return tree
+    zeros = np.zeros(n_nodes)  # older files have no gains or covers
+    return {"loss_changes": zeros, "sum_hessian": zeros} | tree | {"base_weights": zeros}
 
 
 def _read_members(tree: dict[str, Any], nodes: NDArray[Any]) -> NDArray[np.int32]:
-    """The tree's sets of categories in order of node; fills in the nodes' counts of them."""
-    keys = "categories_nodes", "categories_segments", "categories_sizes", "categories"
-    owners, starts, sizes, members = (numbers(tree, key, np.int64, optional=True) for key in keys)
+    owners, starts, sizes, members = (numbers(tree, key, np.int64, optional=True) for key in _SETS)
     with_set = np.flatnonzero(numbers(tree, "split_type", np.int64, optional=True))
     require(
         np.array_equal(np.sort(owners), with_set) and with_set.max(initial=0) < len(nodes),
@@ -126,10 +163,14 @@ def read_forest(stored: Trees, n_features: int, n_targets: int) -> Forest:
     edges = stored.iteration_indptr or range(0, n_trees + 1, n_targets * counts.num_parallel_tree)
     rounds = np.diff(np.array(edges, np.int64)).astype(np.int64)
     require((edges[0], edges[-1]) == (0, n_trees) and (rounds >= 0).all(), "its rounds are wrong")
-    trees = [_read_tree(index, tree, n_features) for index, tree in enumerate(stored.trees)]
-    sizes = np.array([len(tree) for tree in trees], np.int64)
+    runs = [
+        _Run(stored.trees[first : first + RUN_TREES], first, n_features)
+        for first in range(0, n_trees, RUN_TREES)
+    ]
+    nodes = join_nodes([run.nodes for run in runs])
+    sizes = np.concatenate([EMPTY.sizes, *(run.sizes for run in runs)])
     targets = np.array(stored.tree_info, np.int32)
-    members = np.concatenate([EMPTY.members, *map(_read_members, stored.trees, trees)])
+    members = np.concatenate([EMPTY.members, *(run.members for run in runs)])
     targets[[_has_vectors(tree) for tree in stored.trees]] = ALL_TARGETS
     vectors = [_read_vectors(tree, n_targets) for tree in stored.trees if _has_vectors(tree)]
     scales, drops = np.ones(n_trees, np.float32), stored.weight_drop
@@ -137,6 +178,5 @@ def read_forest(stored: Trees, n_features: int, n_targets: int) -> Forest:
     require(np.isfinite(drops).all(), "its weight_drop is not finite")
     scales[: len(drops)] = drops
     return Forest(
-        np.concatenate([EMPTY.nodes, *trees]), members, sizes, targets, rounds, scales,
-        np.concatenate([EMPTY.vectors, *vectors]),
-    )  # fmt: skip
+        nodes, members, sizes, targets, rounds, scales, np.concatenate([EMPTY.vectors, *vectors])
+    )

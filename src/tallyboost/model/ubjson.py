@@ -10,7 +10,8 @@ from tallyboost.errors import XGBoostError
 
 MAX_NESTING = 32
 _NUMBERS = {b"i": "b", b"U": "B", b"I": "h", b"l": "i", b"L": "q", b"d": "f", b"D": "d"}
-_STRUCTS = {marker: struct.Struct(">" + code) for marker, code in _NUMBERS.items()}
+_MARKED = {ord(marker): struct.Struct(">x" + code) for marker, code in _NUMBERS.items()}
+_TYPED = {b"[$%b#" % marker: np.dtype(">" + code) for marker, code in _NUMBERS.items()}
 _MARKERS = {np.dtype(code): marker for marker, code in _NUMBERS.items()}
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
 
@@ -52,7 +53,7 @@ def _write(value: Any, out: bytearray) -> None:
     elif isinstance(value, str):
         out += b"S" + _text(value)
     elif isinstance(value, float):
-        out += b"d" + _STRUCTS[b"d"].pack(value)
+        out += b"d" + struct.pack(">f", value)
     else:
         out += _long(value)
 
@@ -67,10 +68,13 @@ class Cursor:
     def __init__(self, content: bytes) -> None:
         self.content, self.position = content, 0
 
+    def cut_short(self) -> XGBoostError:
+        return XGBoostError(f"it is cut short after {len(self.content)} bytes")
+
     def take(self, size: int) -> bytes:
         start, self.position = self.position, self.position + size
         if self.position > len(self.content):
-            raise XGBoostError(f"it is cut short after {len(self.content)} bytes")
+            raise self.cut_short()
         return self.content[start : self.position]
 
 
@@ -80,43 +84,46 @@ class _Reader(Cursor):
         self.position += found
         return found
 
-    def number(self, marker: bytes) -> Any:
-        if marker not in _STRUCTS:
-            raise XGBoostError(f"byte {self.position - 1} is {marker!r}, which marks no value")
-        return _STRUCTS[marker].unpack(self.take(_STRUCTS[marker].size))[0]
+    def number(self) -> Any:
+        """With its marker. Most of a file's pieces are lengths, so this makes few calls."""
+        start = self.position
+        if (form := _MARKED.get(self.content[start])) is None:
+            raise XGBoostError(f"byte {start} is {self.take(1)!r}, which marks no value")
+        self.position = start + form.size
+        return form.unpack_from(self.content, start)[0]
 
     def length(self) -> int:
-        length = self.number(self.take(1))
-        if not isinstance(length, int) or length < 0:
+        if type(length := self.number()) is not int or length < 0:
             raise XGBoostError(f"it declares a length of {length} before byte {self.position}")
         return length
-
-    def text(self) -> str:
-        return self.take(self.length()).decode()
 
     def value(self, depth: int) -> Any:
         if depth > MAX_NESTING:
             raise XGBoostError(f"it nests more than {MAX_NESTING} deep")
+        start = self.position
+        if (dtype := _TYPED.get(self.content[start : start + 4])) is not None:
+            self.position += 4
+            return np.frombuffer(self.take(self.length() * dtype.itemsize), dtype)
         marker = self.take(1)
         if marker == b"{":
             members = {}
             while not self.skip(b"}"):
-                key = self.text()
+                key = self.take(self.length()).decode()
                 members[key] = self.value(depth + 1)
             return members
         if marker == b"[":
             return self.array(depth)
         if marker == b"S":
-            return self.text()
-        return _CONSTANTS[marker] if marker in _CONSTANTS else self.number(marker)
+            return self.take(self.length()).decode()
+        if marker in _CONSTANTS:
+            return _CONSTANTS[marker]
+        self.position = start
+        return self.number()
 
-    def array(self, depth: int) -> Any:
+    def array(self, depth: int) -> list[Any]:
         if self.skip(b"$"):
-            marker = self.take(1)
-            if self.take(1) != b"#" or marker not in _NUMBERS:
-                raise XGBoostError(f"the typed array before byte {self.position} is malformed")
-            dtype = np.dtype(">" + _NUMBERS[marker])
-            return np.frombuffer(self.take(self.length() * dtype.itemsize), dtype)
+            self.take(2)
+            raise XGBoostError(f"the typed array before byte {self.position} is malformed")
         if self.skip(b"#"):
             return [self.value(depth + 1) for _ in range(self.length())]
         members = []
@@ -126,4 +133,8 @@ class _Reader(Cursor):
 
 
 def decode(content: bytes) -> Any:
-    return _Reader(content).value(0)
+    reader = _Reader(content)
+    try:
+        return reader.value(0)
+    except (IndexError, struct.error):
+        raise reader.cut_short() from None
