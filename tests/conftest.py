@@ -20,6 +20,12 @@ hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 
 
+def pytest_itemcollected(item):
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    if "gpu" in item.fixturenames or parameters.get("device") == "cuda":
+        item.add_marker("gpu")
+
+
 @pytest.fixture
 def gpu(monkeypatch):
     if not (cuda_is_installed() and count_gpus()):
