@@ -1,13 +1,12 @@
-import os
 import signal
 
 import hypothesis
 import numpy as np
 import pytest
+from support import SANITIZING
 
 from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_backend
 
-SANITIZING = bool(os.environ.get("TALLYBOOST_SANITIZING"))  # see docs/architecture.md
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

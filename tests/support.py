@@ -2,10 +2,13 @@
 
 import json
 
+import os
+
 import numpy as np
 
 import tallyboost as tb
 
+SANITIZING = bool(os.environ.get("TALLYBOOST_SANITIZING"))  # see docs/architecture.md
 OBJECTIVES = {
     "regression": {"objective": "reg:squarederror"},
     "binary": {"objective": "binary:logistic"},

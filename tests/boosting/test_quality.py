@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import xgboost
 from sklearn import datasets
-from support import make_table
+from support import SANITIZING, make_table
 
 import tallyboost as tb
 
 BINARY = {"objective": "binary:logistic"}
+ROUNDS = 5 if SANITIZING else 50
 
 
 def holdout_ratio(data, label, params, device, weight=None, spoil=None, splits=3):
@@ -25,7 +26,7 @@ def holdout_ratio(data, label, params, device, weight=None, spoil=None, splits=3
         known = label[train] if spoil is None else spoil(label[train])
         for library, where in ((tb, device), (xgboost, "cpu")):
             matrix = library.QuantileDMatrix(data[train], known, weight=weight[train])
-            booster = library.train({"eta": 0.2, "device": where} | params, matrix, 50)
+            booster = library.train({"eta": 0.2, "device": where} | params, matrix, ROUNDS)
             if spoil is None:
                 held = library.DMatrix(data[test], label[test], weight=weight[test])
                 losses[library].append(float(booster.eval(held).split(":")[1]))
