@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support import SANITIZING
 
+from tallyboost.backends.cuda.steps import CudaSteps
 from tallyboost.backends.devices import count_gpus, cuda_is_installed, open_backend
 
 hypothesis.settings.register_profile(
@@ -31,6 +32,9 @@ def gpu(monkeypatch):
         pytest.skip("needs a GPU")
     if SANITIZING:  # which sees the ends only of arrays that are allocated apart
         monkeypatch.setattr("tallyboost.backends.cuda.backend.SLAB_BYTES", 0)
+    if SANITIZING == "racecheck":  # few blocks are quicker to check, and reuse their shared memory
+        real = CudaSteps.__init__
+        monkeypatch.setattr(CudaSteps, "__init__", lambda self, _, shared: real(self, 4, shared))
     return "cuda"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import tallyboost as tb
 
-SANITIZING = bool(os.environ.get("TALLYBOOST_SANITIZING"))  # see docs/architecture.md
+SANITIZING = os.environ.get("TALLYBOOST_SANITIZING")  # the tool; see docs/architecture.md
 OBJECTIVES = {
     "regression": {"objective": "reg:squarederror"},
     "binary": {"objective": "binary:logistic"},
