@@ -1,7 +1,6 @@
 """Seeded tables and small helpers shared by the tests."""
 
 import json
-
 import os
 
 import numpy as np

@@ -191,6 +191,8 @@ class Booster(Attributes, Inspection, Predicting):
             raise XGBoostError("The pickle was made by a newer tallyboost; upgrade to load it.")
         try:
             own = msgspec.convert(stored, _Pickled, builtin_types=[bytes])
+            texts = own["attributes"], own["feature_names"], own["feature_types"]
+            msgspec.json.encode(texts)  # half a character could not be saved again
         except (msgspec.ValidationError, UnicodeError) as error:
             raise XGBoostError(f"The pickled booster is damaged: {error}.") from None
         state = self._state = State()

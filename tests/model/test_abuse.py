@@ -252,6 +252,9 @@ def test_half_a_character_is_refused():
     document["learner"]["feature_names"] = ["a", "b", "c", "\ud800"]
     with pytest.raises(tb.XGBoostError, match="surrogates"):
         loaded(document)
+    state = loaded(plain()[0]).__getstate__() | {"attributes": {"owner": "\ud800"}}
+    with pytest.raises(tb.XGBoostError, match="surrogates"):
+        tb.Booster().__setstate__(state)
 
 
 def test_a_pickle_given_as_a_model_is_not_run(tmp_path):
