@@ -4,7 +4,9 @@ Under NUMBA_BOUNDSCHECK=1 a kernel fails at an index out of bounds. Numba checks
 `_Memory` the operations written here. Every NUMBA_ variable is part of the cache's key.
 """
 
+import contextlib
 import functools
+import gc
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -284,9 +286,32 @@ def _rebuild(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any
     return array._getvalue()
 
 
+def _entry_of(kernel: Kernel, n_arguments: int, unpack: Any) -> Any:
+    """Numba inlines the kernel, which LLVM would otherwise compile twice. It cannot inline a call
+    with starred arguments, so they are spelt out."""
+    names = "".join(f"a{index}, " for index in range(n_arguments))
+    scope = {"__name__": __name__, "unpack": unpack, "kernel": numba.njit(inline="always")(kernel)}
+    body = f"({names}) = unpack(address); kernel(task, worker, {names})"
+    exec(f"def entry(address, task, worker): {body}", scope)
+    return scope["entry"]
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes millions of objects, and looking through them takes an eighth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def build(kernel: Kernel, signature: Signature) -> tuple[str, bytes]:
     """The symbol and object code of `entry(address of the words, task, worker)`."""
-    for function in {*primitives.COMPILED, kernel} - _registered:
+    for function in {*primitives.COMPILED} - _registered:
         register_jitable(forceinline=True, **OPTIONS)(function)
         _registered.add(function)
     kind = compiler_type(signature, types)
@@ -300,9 +325,7 @@ def build(kernel: Kernel, signature: Signature) -> tuple[str, bytes]:
 
         return kind(address), emit
 
-    def entry(address: int, task: int, worker: int) -> None:
-        kernel(task, worker, *unpack(address))
-
+    entry = _entry_of(kernel, len(kind), unpack)
     arguments = (types.int64,) * 3
     result = numba.njit([arguments], no_cpython_wrapper=True, **OPTIONS)(entry).overloads[arguments]
     _, _, (code, _) = result.library.serialize_using_object_code()
