@@ -20,6 +20,7 @@ from tallyboost.errors import XGBoostError, type_of
 from tallyboost.files import replace_file
 from tallyboost.inspection import Inspection
 from tallyboost.matrix import DMatrix
+from tallyboost.model.checks import check_texts
 from tallyboost.model.reading import read_model
 from tallyboost.model.writing import write_model
 from tallyboost.predicting import Predicting, dataset_of, shaped
@@ -191,8 +192,7 @@ class Booster(Attributes, Inspection, Predicting):
             raise XGBoostError("The pickle was made by a newer tallyboost; upgrade to load it.")
         try:
             own = msgspec.convert(stored, _Pickled, builtin_types=[bytes])
-            texts = own["attributes"], own["feature_names"], own["feature_types"]
-            msgspec.json.encode(texts)  # half a character could not be saved again
+            check_texts(own["attributes"], own["feature_names"], own["feature_types"])
         except (msgspec.ValidationError, UnicodeError) as error:
             raise XGBoostError(f"The pickled booster is damaged: {error}.") from None
         state = self._state = State()

@@ -1,5 +1,6 @@
 """The limits of a model, and the checks that every part of its reader uses."""
 
+import itertools
 from typing import Any
 
 import msgspec
@@ -14,6 +15,14 @@ MAX_FEATURES, MAX_TARGETS = 2**28, 2**20
 def require(condition: Any, complaint: str) -> None:
     if not condition:
         raise XGBoostError(complaint)
+
+
+def check_texts(
+    attributes: dict[str, str], names: list[str] | None, types: list[str] | None
+) -> None:
+    """Raises `UnicodeError` for half a character, which can be stored but not saved again."""
+    for text in itertools.chain(names or (), types or (), *attributes.items()):
+        text.encode()
 
 
 def numbers(part: dict[str, Any], key: str, dtype: Any, *, optional: bool = False) -> NDArray[Any]:

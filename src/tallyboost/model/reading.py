@@ -1,7 +1,6 @@
 """Reads XGBoost's JSON, UBJSON and old binary models. What is unsound is refused."""
 
 import contextlib
-import itertools
 import json
 import re
 from typing import Annotated, Any
@@ -12,7 +11,7 @@ import numpy as np
 from tallyboost.errors import XGBoostError
 from tallyboost.model import legacy, ubjson
 from tallyboost.model.attributes import PARAMS
-from tallyboost.model.checks import MAX_FEATURES, MAX_TARGETS, numbers, require
+from tallyboost.model.checks import MAX_FEATURES, MAX_TARGETS, check_texts, numbers, require
 from tallyboost.model.ensemble import Ensemble, Linear
 from tallyboost.model.reading_trees import Counts, Trees, read_forest
 from tallyboost.model.schema_format import ATTRIBUTE, read_categories, read_schema
@@ -85,12 +84,7 @@ def _read_document(document: Any, n_bytes: int) -> Ensemble:
         home = booster if "weight_drop" in booster else inner  # beside the trees until 3.2
         stored.weight_drop = numbers(home, "weight_drop", np.float32, optional=True)
     _check_round(learner, stored, n_targets, n_bytes)
-    for text in (
-        *learner.feature_names,
-        *learner.feature_types,
-        *itertools.chain(*learner.attributes.items()),
-    ):
-        text.encode()  # JSON can spell half a character, which could not be saved again
+    check_texts(learner.attributes, learner.feature_names, learner.feature_types)
     base_score = np.array(shape.base_score.strip("[]").split(","), np.float32)
     require(len(base_score) in (1, n_targets), "base_score does not match its targets")
     for names in (learner.feature_names, learner.feature_types):
