@@ -7,7 +7,7 @@ import numpy as np
 
 import tallyboost as tb
 
-SANITIZING = os.environ.get("TALLYBOOST_SANITIZING")  # the tool; see docs/architecture.md
+SANITIZING = os.environ.get("TALLYBOOST_SANITIZING")  # the tool; see docs/limits.md
 OBJECTIVES = {
     "regression": {"objective": "reg:squarederror"},
     "binary": {"objective": "binary:logistic"},
