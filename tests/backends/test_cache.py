@@ -1,5 +1,6 @@
 """The kernel cache, mostly with a stand-in for the compiler."""
 
+import importlib
 import multiprocessing
 import os
 import shutil
@@ -157,8 +158,15 @@ def test_the_key_follows_the_processor_that_is_compiled_for(monkeypatch):
 
 
 def test_after_a_warmup_ordinary_work_needs_no_other_kernel(device, monkeypatch):
-    needed, load = set(), loader._load
-    monkeypatch.setattr(loader, "_load", lambda *key: needed.add(key) or load(*key))
+    needed = set()
+
+    def watch(module):
+        load = module._load
+        monkeypatch.setattr(module, "_load", lambda *key: needed.add(key) or load(*key))
+
+    watch(loader)
+    if device != "cpu":
+        watch(importlib.import_module("tallyboost.backends.cuda.backend"))
     main(["warmup", "--device", device])
     warmed = needed.copy()
     for rows, columns, task in [(50, 1, "regression"), (30_000, 40, "binary"), (900, 9, "classes")]:
