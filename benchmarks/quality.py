@@ -38,7 +38,7 @@ LABELS = {
 }
 
 
-def holdout_loss(library, frame, params, seed):
+def holdout_loss(library, frame, params, seed, rounds=100):
     """A third of the rows are held out. XGBoost takes text only as `category` columns."""
     labels = {role: frame[name].to_numpy() for name, role in LABELS.items() if name in frame}
     data = frame.drop(columns=list(LABELS), errors="ignore")
@@ -53,7 +53,7 @@ def holdout_loss(library, frame, params, seed):
         return kind(data.iloc[rows], **{role: values[rows] for role, values in labels.items()})
 
     matrix = part(library.QuantileDMatrix, train)
-    booster = library.train({"eta": 0.1, "seed": seed} | params, matrix, 100)
+    booster = library.train({"eta": 0.1, "seed": seed} | params, matrix, rounds)
     return float(booster.eval(part(library.DMatrix, test)).split(":")[1])
 
 

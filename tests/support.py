@@ -2,8 +2,10 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tallyboost as tb
 
@@ -26,6 +28,13 @@ def make_table(rows=600, columns=6, task="regression", *, levels=None, missing=0
     data[rng.random(data.shape) < missing] = np.nan
     label = {"regression": score, "binary": score > 0, "classes": np.digitize(score, [-0.6, 0.6])}
     return data, label[task].astype(np.float32)
+
+
+def real_table(name):
+    path = Path(os.environ.get("TALLYBOOST_TABLES", "nowhere"), f"{name}.parquet")
+    if not path.exists():
+        pytest.skip("set TALLYBOOST_TABLES to a folder of the tables in docs/benchmarks.md")
+    return pytest.importorskip("pandas").read_parquet(path)
 
 
 def fit(data, label, params=(), rounds=4, **info):

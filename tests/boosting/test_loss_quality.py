@@ -1,11 +1,11 @@
 """Holdout loss beside XGBoost's for counts, survival times and quantiles."""
 
-import os
 import runpy
 from pathlib import Path
 
 import pytest
 import xgboost
+from support import SANITIZING, real_table
 
 import tallyboost as tb
 
@@ -21,14 +21,11 @@ import tallyboost as tb
     ],
 )
 def test_real_tables(device, name):
-    path = Path(os.environ.get("TALLYBOOST_TABLES", "nowhere"), f"{name.split(',')[0]}.parquet")
-    if not path.exists():
-        pytest.skip("set TALLYBOOST_TABLES to a folder of the tables in docs/benchmarks.md")
-    frame = pytest.importorskip("pandas").read_parquet(path)
+    frame, rounds = real_table(name.split(",")[0]), 20 if SANITIZING else 100
     quality = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "quality.py")
     params = quality["TABLES"][name] | {"nthread": 1}
     ours, theirs = (
-        quality["holdout_loss"](library, frame, params | {"device": where}, 0)
+        quality["holdout_loss"](library, frame, params | {"device": where}, 0, rounds)
         for library, where in ((tb, device), (xgboost, "cpu"))
     )
     assert ours / theirs < 1.02

@@ -1,13 +1,10 @@
 """Holdout loss beside XGBoost's, averaged over several splits."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 import xgboost
 from sklearn import datasets
-from support import SANITIZING, make_table
+from support import SANITIZING, make_table, real_table
 
 import tallyboost as tb
 
@@ -49,11 +46,7 @@ def holdout_ratio(data, label, params, device, weight=None, spoil=None, splits=3
     ],
 )
 def test_the_numeric_columns_of_real_tables(device, name, params):
-    path = Path(os.environ.get("TALLYBOOST_TABLES", "nowhere"), f"{name}.parquet")
-    if not path.exists():
-        pytest.skip("set TALLYBOOST_TABLES to a folder of the tables in docs/benchmarks.md")
-    table = pytest.importorskip("pyarrow.parquet").read_table(path)
-    columns = {key: table[key].to_numpy() for key in table.column_names}
+    columns = {key: values.to_numpy() for key, values in real_table(name).items()}
     label = columns.pop("target")
     label = np.unique(label, return_inverse=True)[1] if params else label
     data = np.column_stack([values for values in columns.values() if values.dtype.kind in "biuf"])

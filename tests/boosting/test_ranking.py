@@ -1,16 +1,16 @@
 """The ranking and Cox objectives, beside XGBoost's."""
 
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xgboost
 from ranked import make_queries, make_times
+from support import SANITIZING, real_table
 
 import tallyboost as tb
 
+REAL_ROUNDS = 5 if SANITIZING else 30
 WEIGHTS = [1, 2, 0.5, 3, 1, 0.25, 4, 0.1]
 OBJECTIVES = ["rank:ndcg", "rank:map", "rank:pairwise"]
 
@@ -148,13 +148,6 @@ def test_unsuitable_labels_and_weights_are_explained(objective, info, message):
         tb.train({"objective": objective}, tb.DMatrix(np.eye(4), group=[2, 2], **info), 1)
 
 
-def real_table(name):
-    path = Path(os.environ.get("TALLYBOOST_TABLES", "absent"), f"{name}.parquet")
-    if not path.exists():
-        pytest.skip("set TALLYBOOST_TABLES to the folder of real tables")
-    return pytest.importorskip("pandas").read_parquet(path)
-
-
 def holdout_ratio(params, data, device, units, **info):
     """Our metric over XGBoost's, in a three-fold split that keeps each unit's rows together."""
     scores = {tb: [], xgboost: []}
@@ -165,9 +158,8 @@ def holdout_ratio(params, data, device, units, **info):
                 library.DMatrix(data[rows], **{key: own[rows] for key, own in info.items()})
                 for rows in (folds != fold, folds == fold)
             )
-            booster = library.train(
-                {"eta": 0.1, "max_depth": 4, "device": where} | params, train, 30
-            )
+            own = {"eta": 0.1, "max_depth": 4, "device": where} | params
+            booster = library.train(own, train, REAL_ROUNDS)
             scores[library].append(float(booster.eval(test).split(":")[1]))
     return np.mean(scores[tb]) / np.mean(scores[xgboost])
 
