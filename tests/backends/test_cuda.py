@@ -65,7 +65,7 @@ def test_a_model_from_the_gpu_predicts_where_there_is_none(gpu, tmp_path):
         "print((booster.inplace_predict(data) == expected).all(), 'cupy' in sys.modules)"
     )
     command = [sys.executable, "-W", "error::UserWarning", "-c", script, tmp_path / "job"]
-    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
     assert subprocess.check_output(command, env=hidden, text=True) == "True False\n"
 
 
