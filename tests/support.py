@@ -9,7 +9,7 @@ import pytest
 
 import tallyboost as tb
 
-SANITIZING = os.environ.get("TALLYBOOST_SANITIZING")  # the tool; see docs/limits.md
+SANITIZING = os.environ.get("TALLYBOOST_SANITIZING")  # the tool; set by sanitize.sh
 OBJECTIVES = {
     "regression": {"objective": "reg:squarederror"},
     "binary": {"objective": "binary:logistic"},
